@@ -9,8 +9,7 @@ from sparkps.jit import Array, kernel, row_at, uniform
 
 __all__ = ["BFloat16", "Codec", "Quantize", "TwoBit"]
 
-_BLOCK_BITS = 8
-BLOCK = 1 << _BLOCK_BITS  # values that share one scale
+BLOCK = 256  # values that share one scale
 _LEVELS = {bits: np.dtype(f"i{size}") for bits, size in {2: 1, 4: 1, 8: 1, 16: 2, 24: 4, 32: 4}.items()}
 Layout = list[tuple[np.dtype, int]]
 
@@ -120,7 +119,7 @@ class Quantize(Codec):
         return [_packed(levels, self.bits), scales]
 
     def add(self, payload: list[Array], target: Array, rows: Array | None) -> None:
-        _add_levels(_unpacked(payload[0], self.bits), self._top, payload[1], _BLOCK_BITS, *_listed(target, rows))
+        _add_codes(payload[0], self.bits, self._top, payload[1], *_listed(target, rows))
 
     @property
     def _top(self) -> float:
@@ -153,25 +152,44 @@ def _quantize(values: Array, scales: Array, top: float, stream: int, levels: Arr
             rounded[k] = np.int32(below) + (uniform(stream, start + k) < exact - below)
 
 
+def _add_codes(codes: Array, bits: int, top: float, scales: Array, target: Array, rows: Array) -> None:
+    """Add each `level / top`, times the scale of its block. Blocks past the last scale share it."""
+    if bits == 8 * _LEVELS[bits].itemsize:
+        _add_levels(codes.view(_LEVELS[bits]), top, scales, target, rows)
+    else:
+        _add_packed(codes.view(np.uint8), bits, np.empty(BLOCK, _LEVELS[bits]), top, scales, target, rows)
+
+
 @kernel
-def _add_levels(levels: Array, top: float, scales: Array, block_bits: int, target: Array, rows: Array) -> None:
-    """Add each `level / top`, times the scale of its block of 2^`block_bits` levels."""
-    columns, k = target.shape[1], 0
+def _add_levels(levels: Array, top: float, scales: Array, target: Array, rows: Array) -> None:
+    for start in range(0, len(rows) * target.shape[1], BLOCK):
+        _add_block(levels[start:], start, top, scales, target, rows)
+
+
+@kernel
+def _add_packed(packed: Array, bits: int, levels: Array, top: float, scales: Array, target: Array, rows: Array) -> None:
+    """`levels` holds one block at a time, which stays in the nearest cache."""
+    for start in range(0, len(rows) * target.shape[1], BLOCK):
+        rest = packed[start * bits // 8 :]
+        _unpack(rest, bits, levels[: len(rest) * 8 // bits])
+        _add_block(levels, start, top, scales, target, rows)
+
+
+@kernel
+def _add_block(levels: Array, start: int, top: float, scales: Array, target: Array, rows: Array) -> None:
+    """`levels` begins with the block of the push's value number `start`."""
+    columns, scale = target.shape[1], scales[min(start // BLOCK, len(scales) - 1)]
+    (i, column), k, count = divmod(start, columns), 0, min(BLOCK, len(rows) * columns - start)
     if columns < 8:  # Setting up vector instructions would cost more than such a row does.
-        for i in range(len(rows)):
-            row = np.uint64(rows[i])
-            for j in range(columns):
-                target[row, j] += levels[np.uint64(k)] / top * scales[np.uint64(k >> block_bits)]
-                k += 1
+        for k in range(count):
+            target[np.uint64(rows[np.uint64(i)]), np.uint64(column)] += levels[k] / top * scale
+            i, column = (i + 1, 0) if column + 1 == columns else (i, column + 1)
         return
-    for i in range(len(rows)):
-        row, end = np.uint64(rows[i]), k + columns
-        while k < end:  # A stretch within one row and one block vectorizes.
-            block, column = k >> block_bits, k + columns - end
-            scale, stop = scales[np.uint64(block)], min(end, (block + 1) << block_bits)
-            for j in range(stop - k):
-                target[row, np.uint64(column + j)] += levels[np.uint64(k + j)] / top * scale
-            k = stop
+    while k < count:  # A stretch within one row vectorizes.
+        row, stretch = np.uint64(rows[i]), min(count - k, columns - column)
+        for j in range(stretch):
+            target[row, np.uint64(column + j)] += levels[np.uint64(k + j)] / top * scale
+        i, column, k = i + 1, 0, k + stretch
 
 
 def _words(count: int, bits: int) -> int:
@@ -191,15 +209,6 @@ def _packed(levels: Array, bits: int) -> Array:
     else:
         _pack(levels, bits, codes.view(np.uint8))
     return codes
-
-
-def _unpacked(codes: Array, bits: int) -> Array:
-    """Return the levels, and some padding after them."""
-    if bits == 8 * _LEVELS[bits].itemsize:
-        return codes.view(_LEVELS[bits])
-    levels = np.empty((len(codes) - 1) * 32 // bits, _LEVELS[bits])
-    _unpack(codes.view(np.uint8), bits, levels)
-    return levels
 
 
 @kernel
@@ -249,8 +258,7 @@ class TwoBit(Codec):
         return [_packed(levels, 2)]
 
     def add(self, payload: list[Array], target: Array, rows: Array | None) -> None:
-        scales = np.array([self.threshold], target.dtype)
-        _add_levels(_unpacked(payload[0], 2), 1.0, scales, 62, *_listed(target, rows))
+        _add_codes(payload[0], 2, 1.0, np.array([self.threshold], target.dtype), *_listed(target, rows))
 
     def _layout(self, count: int, dtype: np.dtype) -> Layout:
         return [(np.dtype(np.uint32), _words(count, 2))]
