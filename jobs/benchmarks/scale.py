@@ -15,16 +15,13 @@ import numpy as np
 import pyarrow as pa
 import workloads
 from scipy.optimize import nnls
+from workloads import TASK
 
 import sparkps as ps
-from sparkps.learn.features import Features
-from sparkps.learn.tables import batches_of
-from sparkps.learn.targets import Task
 from sparkps.ml import GBTClassifier, LogisticRegression
 from sparkps.net.link import SocketLink
 from sparkps.spark.sizing import BYTES_A_WORKER, shards_for, workers_for
 
-TASK = Task(Features("features"), "label", max_classes=2)
 ADAGRAD = LogisticRegression(solver="adagrad")._trainer(TASK).solver
 TREES, DEPTH, EPOCHS, ROWS = 100, 6, 2, 500_000
 LINK, LATENCY, SLOTS = 10e9 / 8, 200e-6, 1000  # assumed: bytes a second, seconds a round trip, the most workers
@@ -64,8 +61,7 @@ class Step(NamedTuple):
 
 @cache
 def table(kind: str) -> pa.Table:
-    x, y = workloads.generate(kind, ROWS, 1)
-    return pa.Table.from_batches(batches_of(x, TASK.features)).append_column("label", pa.array(y))
+    return workloads.for_a_trainer(kind, ROWS, 1)
 
 
 def measure(store: ps.ParameterStore, kind: str, workers: int, rows: int) -> tuple[Step, np.ndarray]:
@@ -157,9 +153,8 @@ def project(model: Model) -> None:
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     SocketLink.watch = lambda _: None  # A worker may spin while it waits, which is free only on a core of its own.
-    sys.setswitchinterval(
-        1.0
-    )  # Every thread that waits for the GIL wakes this often, and hundreds would fill the core.
+    # Every thread that waits for the GIL wakes this often, and hundreds would fill the core.
+    sys.setswitchinterval(1.0)
     runs = measure_all()
     for kind, name in (("dense", f"{TREES} trees"), ("clicks", f"AdaGrad, {EPOCHS} epochs")):
         model = Model([runs[(kind, *case)] for case in FITTED[kind]])
