@@ -68,9 +68,14 @@ def headlines(comparisons: list[Comparison]) -> str:
         [work, _amount(ours.value, unit), entry.name, *_verdict(entry, ours, unit)]
         for work, ours, others, unit in comparisons
         for entry in others
-        if (entry.is_peer and entry.target) or entry.value / ours.value < (entry.target or entry.is_peer)
+        if (entry.is_peer and entry.target) or entry.value < ours.value * _least(entry)
     ]
     return _markdown(["Work", "Takes", "Beside", "sparkps is", "Target"], rows)
+
+
+def _least(entry: Entry) -> float:
+    """Return the ratio below which we lose. To be slower than a limit that has no target is no loss."""
+    return entry.target or (1.0 if entry.is_peer else 0.0)
 
 
 def machines(parts: dict[str, Part]) -> str:

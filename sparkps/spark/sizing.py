@@ -37,10 +37,10 @@ def choose(rows: DataFrame, workers: int | None, shards: int | None, wanted_plac
         return _in_one_stage(spark, workers or 1, shards, wanted_placement)
     slots = Slots.of(spark).usable()
     count = workers or _enough_workers(rows, slots, alone)
-    spare = min(slots // placement.SLOTS_A_SHARD, slots - (workers or 0))
-    taken = shards or min(shards_for(count, "barrier"), max(2, spare))
-    if workers and not shards and wanted_placement == "barrier":
-        taken = max(1, min(taken, slots - workers))
+    # Even a small cluster gives two slots to shards, unless the user's workers leave a barrier stage fewer.
+    unused = slots - (workers or 0)
+    fewest = 1 if workers and wanted_placement == "barrier" and unused < 2 else 2
+    taken = shards or min(shards_for(count, "barrier"), max(fewest, min(slots // placement.SLOTS_A_SHARD, unused)))
     where = placement.resolve(spark, wanted_placement, taken)
     if where == "driver" or (workers and wanted_placement == "auto" and workers + taken > slots):
         where, taken = "driver", 0

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparkps.jit import Array, kernel, prefetch
+from sparkps.jit import Array, kernel, prefetch, row_at
 from sparkps.learn.rows import Rows, value_at
 from sparkps.learn.trees.binning import NAN_RANK, Layout, bin_of, ordered
 from sparkps.store.keys import KeyIndex
@@ -230,8 +230,7 @@ def _add_word(pairs: Array, place: Any, word: Any, pair: int) -> None:
 @kernel
 def _count_dense(matrix: Array, rows: Array, counts: Array) -> None:
     for i in range(len(rows)):
-        prefetch(matrix, rows[min(i + _AHEAD, len(rows) - 1)])
-        row = rows[i]
+        row = row_at(matrix, rows, i)
         for f in range(len(counts)):
             counts[f, matrix[row, f]] += 1
 
