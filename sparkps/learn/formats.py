@@ -106,4 +106,4 @@ def load(path: "str | os.PathLike[str]") -> Predictor | WordVectors:
         with folder.system.open_input_file(f"{folder.root}/{name}") as file:
             return bytes(file.read())
 
-    return from_files(read, os.fspath(path), lambda: folder)
+    return from_files(read, str(folder), lambda: folder)

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
-from sparkps.errors import ArgumentError, SparkPSError
+from sparkps.errors import ArgumentError, StorageError
 from sparkps.spark.sessions import require_context
 from sparkps.store.files import Directory
 
@@ -38,7 +38,7 @@ class Folder:
             with contextlib.closing(self._system.open(path)) as stream:
                 return b"".join(iter(lambda: stream.readNBytes(_CHUNK), b""))
         except Py4JJavaError as error:
-            raise SparkPSError(f"can't read {name} of {self._name}: {error.java_exception.getMessage()}") from None
+            raise StorageError(f"can't read {name} of {self._name}: {error.java_exception.getMessage()}") from None
 
     def directory(self) -> Directory:
         """Return this folder as pyarrow reaches it, from any process."""
@@ -75,7 +75,7 @@ class Folder:
                 add(_directory(new))
             swap(new, self._root, old if exists else None, self._rename)
         except Py4JJavaError as error:
-            raise SparkPSError(f"can't save to {self._name}: {error.java_exception.getMessage()}") from None
+            raise StorageError(f"can't save to {self._name}: {error.java_exception.getMessage()}") from None
         finally:
             with contextlib.suppress(Py4JJavaError):
                 self._system.delete(new, True)
@@ -88,7 +88,7 @@ class Folder:
 
     def _rename(self, source: object, target: object) -> None:
         if not self._system.rename(source, target):
-            raise SparkPSError(f"can't save to {self._name}: the file system refused to rename {source} to {target}")
+            raise StorageError(f"can't save to {self._name}: the file system refused to rename {source} to {target}")
 
 
 def swap(new: Place, target: Place, aside: Place | None, move: Callable[[Place, Place], None]) -> None:

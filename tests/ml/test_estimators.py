@@ -136,6 +136,8 @@ def saved(tmp_path):
 def test_a_damaged_or_newer_model_is_refused(saved):
     with pytest.raises(ps.ArgumentError, match="isn't a saved sparkps model"):
         ps.load(saved / "data")
+    with pytest.raises(ps.ArgumentError, match="/data isn't a saved sparkps model"):
+        ps.load(f"{(saved / 'data').as_uri()}?token=hunter2")
     (saved / "data/nodes.parquet").write_bytes((saved / "data/nodes.parquet").read_bytes()[:-1])
     with pytest.raises(ps.DataError, match=r"damaged.*nodes\.parquet"):
         ps.load(saved)
