@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from sparkps.errors import DataError, LimitError, SparkPSError
 from sparkps.jit import Array
-from sparkps.store.files import Directory
+from sparkps.store.files import Directory, from_buffer, to_buffer
 from sparkps.store.keys import group, owners, seed_of
 
 PART_BYTES = 64 << 20
@@ -166,20 +166,9 @@ def slices(offsets: Array, columns: int) -> Iterator[tuple[slice, slice, Array]]
         yield slice(first, last), slice(offsets[first], offsets[last]), offsets[first : last + 1] - offsets[first]
 
 
-def as_lists(matrix: Array) -> pa.Array:
+def as_fixed_lists(matrix: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
 
 
 def as_matrix(lists: pa.Array) -> Array:
     return lists.flatten().to_numpy().reshape(len(lists), lists.type.list_size)
-
-
-def to_buffer(batch: pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()
-
-
-def from_buffer(content: pa.Buffer) -> pa.RecordBatch:
-    return pa.ipc.open_file(content).get_batch(0)

@@ -94,6 +94,17 @@ class Directory:
             raise StorageError(f"can't {action} {self}: {error}") from None
 
 
+def to_buffer(batch: pa.RecordBatch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()
+
+
+def from_buffer(content: pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_file(content).get_batch(0)
+
+
 def _public(text: str) -> str:
     """Leave out the credentials and options of any URI."""
     return re.sub(r"(://[^?]*)\?\S*", r"\1", re.sub(r"://[^/@]*@", "://", text))

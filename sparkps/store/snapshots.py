@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from sparkps.errors import ArgumentError
 from sparkps.jit import Array, kernel, mix
-from sparkps.store.files import Directory
+from sparkps.store.files import Directory, from_buffer, to_buffer
 from sparkps.store.keyed import KeyedPart
 from sparkps.store.keys import bucket_owners
 from sparkps.store.parts import Arrays, Part, RangePart
@@ -99,13 +99,10 @@ def _read(folder: Directory, files: list[File], mine: Callable[[Array], Array]) 
 def _encode(arrays: Arrays) -> pa.Buffer:
     columns = [pa.FixedSizeListArray.from_arrays(array.reshape(-1), array[0].size) for array in arrays.values()]
     shapes = json.dumps({name: array.shape[1:] for name, array in arrays.items()})
-    batch, sink = pa.record_batch(columns, list(arrays), metadata={"shapes": shapes}), pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()
+    return to_buffer(pa.record_batch(columns, list(arrays), metadata={"shapes": shapes}))
 
 
 def _decode(content: pa.Buffer) -> Arrays:
-    batch = pa.ipc.open_file(content).get_batch(0)
+    batch = from_buffer(content)
     shapes = json.loads(batch.schema.metadata[b"shapes"])
     return {name: batch.column(name).flatten().to_numpy().reshape(-1, *shape) for name, shape in shapes.items()}

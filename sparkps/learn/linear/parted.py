@@ -10,7 +10,7 @@ import pyarrow as pa
 from sparkps.jit import Array
 from sparkps.learn.features import Features
 from sparkps.learn.linear.scorer import LinearScorer
-from sparkps.learn.parts import Parts, as_lists, slices
+from sparkps.learn.parts import Parts, as_fixed_lists, slices
 from sparkps.learn.predictor import Scorer
 from sparkps.learn.spill import Spill
 from sparkps.net.worker import Worker
@@ -98,7 +98,8 @@ def write(
             keys = np.sort(_distinct([chunk, linked]))
             scorer = finish(_Excerpt(keys, shared, tables), keys)
             kept = np.isin(scorer.keys, chunk, assume_unique=True)
-            yield pa.record_batch([scorer.keys[kept], as_lists(scorer.coefficients[kept])], ["key", "coefficient"])
+            columns = [scorer.keys[kept], as_fixed_lists(scorer.coefficients[kept])]
+            yield pa.record_batch(columns, ["key", "coefficient"])
 
     others, shards = np.concatenate([linked, added]), store.num_shards
     core = finish(_Excerpt(linked, shared, {}), linked)

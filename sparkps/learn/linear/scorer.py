@@ -15,6 +15,7 @@ from sparkps.errors import DataError
 from sparkps.jit import Array, kernel, prefetch
 from sparkps.learn.features import Features, numbers, text_keys, vector_rows
 from sparkps.learn.linear.names import CODES, NO_NAMES
+from sparkps.learn.parts import as_fixed_lists
 from sparkps.learn.predictor import Scorer
 from sparkps.learn.rows import Rows, key_at, value_at
 from sparkps.store.keys import KeyIndex
@@ -138,8 +139,7 @@ class LinearScorer(Scorer):
         return values[:, None] * self.rows_of(keys)
 
     def to_tables(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
-        flat, columns = self.coefficients.ravel(), self.coefficients.shape[1]
-        rows = flat if columns == 1 else pa.FixedSizeListArray.from_arrays(flat, columns)
+        rows = self.coefficients.ravel() if self.coefficients.shape[1] == 1 else as_fixed_lists(self.coefficients)
         tables = {"coefficients": pa.table({"key": self.keys, "coefficient": rows})}
         if len(self.names):
             tables["names"] = self.names

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from sparkps.jit import Array
-from sparkps.learn.parts import PartFile, Parts, as_lists, as_matrix, from_buffer, slices, to_buffer
+from sparkps.learn.parts import PartFile, Parts, as_fixed_lists, as_matrix, slices
 from sparkps.learn.word2vec.corpus import COUNTS
 from sparkps.learn.word2vec.sentences import word_keys
 from sparkps.learn.word2vec.vectors import WordVectors, average
 from sparkps.net.worker import Worker
-from sparkps.store.files import Directory
+from sparkps.store.files import Directory, from_buffer, to_buffer
 from sparkps.store.keys import KeyIndex, group, owners
 
 _SPELLINGS = "spellings"
@@ -106,7 +106,7 @@ def write(store: Any, folder: Directory, table: str, size: int, checksums: list[
         for chunk in np.split(order, range(rows, len(order), rows)):
             keys = all_keys[chunk]
             counts, vectors = (tables[name].read(keys, create=False) for name in (COUNTS, table))
-            columns = [keys, words.take(chunk), counts[:, 0], as_lists(vectors)]
+            columns = [keys, words.take(chunk), counts[:, 0], as_fixed_lists(vectors)]
             yield pa.record_batch(columns, ["key", "word", "count", "vector"])
 
     parts = Parts.write(store, folder, 32 + 4 * size, cut)
