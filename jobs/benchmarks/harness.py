@@ -10,10 +10,6 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 
-def arguments(description: str | None, parts: list[str]) -> argparse.Namespace:
-    return parser(description, parts).parse_args()
-
-
 def parser(description: str | None, parts: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")

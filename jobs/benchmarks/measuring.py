@@ -237,4 +237,4 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    main(harness.arguments(__doc__, ["loop", "fashion", "clicks", "dense"]))
+    main(harness.parser(__doc__, ["loop", "fashion", "clicks", "dense"]).parse_args())

@@ -88,7 +88,7 @@ def _verdict(entry: Entry, ours: Entry, unit: str) -> tuple[str, str]:
     ratio = entry.value / ours.value
     if entry.target is None:
         return _times(ratio, unit), ""
-    wanted = "faster" if entry.target == 1 else f"{'at most ' * (entry.target < 1)}{_times(entry.target, unit)}"
+    wanted = f"{'at most ' * (entry.target < 1)}{_times(entry.target, unit)}".removeprefix("1× ")
     return _times(ratio, unit), f"{wanted}: {'met' if ratio >= entry.target else '**missed**'}"
 
 

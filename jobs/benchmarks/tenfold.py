@@ -11,6 +11,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -23,7 +24,7 @@ from results import Comparison, Entry
 import sparkps as ps
 from sparkps.ml import GBTClassifier, LogisticRegression
 
-BATCH = 10_000
+BATCH, CELLS = 10_000, 28
 FITS = {
     "20 trees, dense": ("dense", GBTClassifier(maxIter=20)),
     "AdaGrad, clicks": ("clicks", LogisticRegression(solver="adagrad", maxIter=2)),
@@ -38,14 +39,25 @@ def rows_and_memory(spark: object, args: Namespace) -> Iterator[Comparison]:
             # The short fits stand on both sides of each long one, to share the machine's drift with it.
             counts = [args.rows, 10 * args.rows] * args.repeats + [args.rows]
             runs = [_in_new_process(path, fit, rows) for rows in counts]
+            if kind == "dense":
+                yield from _within_bounds(runs[1], 10 * args.rows, 1)
+                yield from _within_bounds(_in_new_process(path, fit, args.rows, 8), args.rows, 8)
         print(f"{fit}:", *(f"{seconds:.3g} s" for seconds, *_ in runs), flush=True)
         few, many = np.median(runs[::2], axis=0), np.median(runs[1::2], axis=0)
-        peak, training = many[1:] * 1e6 / (10 * args.rows)
-        memory = f"the worker alone; {peak:.0f} bytes a row at the peak, and {training:.0f} after the first step"
+        memory = f"{many[1] * 1e5 / args.rows:.0f} bytes a row; the worker alone"
         for i, (what, unit, note) in enumerate([("time", "s", "no Spark"), ("memory", "MB", memory)]):
             yardstick = Entry(f"sparkps, {args.rows:,} rows", few[i], target=1 / 11, is_peer=False)
             ours = Entry(f"sparkps, {10 * args.rows:,} rows", many[i], note)
             yield Comparison(f"Ten times the rows: {what} of {fit}", ours, [yardstick], unit)
+
+
+def _within_bounds(run: tuple[float, float, float], rows: int, outputs: int) -> Iterator[Comparison]:
+    """A tree for each of `outputs` grows in a round."""
+    for when, megabytes, a_cell in (("at its peak", run[1], 8), ("after loading", run[2], 4)):
+        bound = (a_cell * CELLS + 64 + 16 * outputs) * rows / 1e6
+        ours = Entry(f"sparkps, {rows:,} rows", megabytes, f"{megabytes * 1e6 / rows:.0f} bytes a row")
+        limit = Entry(f"{a_cell} bytes a cell, 64 a row, 16 a row and output", bound, target=1, is_peer=False)
+        yield Comparison(f"A tree worker {when}, {max(2, outputs)} classes", ours, [limit], "MB")
 
 
 def _write(path: Path, kind: str, rows: int) -> None:
@@ -71,9 +83,9 @@ def _in_new_process(*arguments: object) -> tuple[float, float, float]:
         return fresh.submit(_measure, *arguments).result()
 
 
-def _measure(path: Path, fit: str, rows: int) -> tuple[float, float, float]:
+def _measure(path: Path, fit: str, rows: int, classes: int = 2) -> tuple[float, float, float]:
     """Return the seconds, and the peak megabytes above the idle level: of the whole fit, and after its first step."""
-    trainer, loading = FITS[fit][1]._trainer(workloads.TASK), []
+    trainer, loading = FITS[fit][1]._trainer(replace(workloads.TASK, max_classes=classes)), []
 
     def report(**_: float) -> None:
         if not loading:
@@ -81,7 +93,11 @@ def _measure(path: Path, fit: str, rows: int) -> tuple[float, float, float]:
 
     def work(count: int, worker: ps.Worker, _: object) -> None:
         worker.report = report
-        trainer(worker, islice(pa.ipc.open_stream(pa.OSFile(str(path))), count // BATCH))
+        batches = islice(pa.ipc.open_stream(pa.OSFile(str(path))), count // BATCH)
+        if classes > 2:
+            labels = pa.array(np.arange(BATCH, dtype=float) % classes)
+            batches = (batch.drop_columns("label").append_column("label", labels) for batch in batches)
+        trainer(worker, batches)
 
     with ps.ParameterStore(processes=True, settings={"progress": "false"}) as store:
         store.run(None, partial(work, BATCH))  # This loads the kernels.
