@@ -68,6 +68,15 @@ def test_installed(shell, tmp_path, commands):
     assert origins(shell(commands, tmp_path)) == [str(*tmp_path.glob("venv/lib/*/site-packages"))] * 2
 
 
+def test_c11_a_read_only_install(shell, tmp_path):
+    if subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("a read-only mount needs a mount namespace")
+    install, submit = WHEEL.split("spark-submit", 1)
+    (tmp_path / "submit.sh").write_text(f"mount --bind -o ro venv venv\ntest ! -w venv/lib\nspark-submit{submit}")
+    output = shell(f"{install}unshare --mount bash -e submit.sh", tmp_path)
+    assert origins(output) == [str(*tmp_path.glob("venv/lib/*/site-packages"))] * 2
+
+
 def test_a_zip_serves_a_job_and_satisfies_the_doctor(shell, tmp_path):
     examine = f'export PYTHONPATH="$PYTHONPATH:sparkps.zip"\n{DOCTOR.strip()} --py-files sparkps.zip'
     output = shell(ZIP + examine, tmp_path, APART)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -313,13 +314,30 @@ def test_c1_more_workers_than_slots(worded, any_estimator):
         any_estimator(numWorkers=3, numShards=2, placement="barrier").fit(worded)
 
 
-def test_c6_an_error_upstream_reaches_the_driver(frame):
-    broken = frame.localCheckpoint().withColumn(
-        "a", F.when(F.col("id") == 7, F.raise_error("row seven is bad")).otherwise(F.col("a"))
-    )
+@pytest.mark.cluster
+def test_c6_an_error_upstream_reaches_the_driver(worded, any_estimator):
+    broken = worded.localCheckpoint().where(F.when(F.col("id") == 7, F.raise_error("row seven is bad")).isNull())
     with pytest.raises(ps.WorkerError, match="row seven is bad"):
-        GBTClassifier(featuresCols=COLUMNS, numWorkers=4).fit(broken)
-    assert GBTClassifier(featuresCols=COLUMNS, maxIter=1, placement="barrier").fit(frame).getNumTrees == 1
+        any_estimator(numWorkers=4).fit(broken)
+    assert any_estimator(maxIter=1, placement="barrier").fit(worded).hasSummary
+
+
+@pytest.mark.cluster
+def test_c9_a_folder_that_workers_cannot_reach(worded, any_estimator, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The path names each process's own folder, as a local path does on a cluster.
+    with pytest.raises(ps.ArgumentError, match="worker 0 doesn't see the driver's /proc/self/cwd/kept"):
+        any_estimator(checkpointDir="/proc/self/cwd/kept").fit(worded)
+
+
+@pytest.mark.cluster
+def test_c3_c11_fits_side_by_side_in_one_executor_keep_apart(worded, any_estimator):
+    estimators = [any_estimator(columns, numWorkers=2) for columns in (["a"], ["b", "c"], COLUMNS)]
+    table = worded.toPandas()
+    with ThreadPoolExecutor(3) as threads:
+        models = list(threads.map(lambda estimator: estimator.fit(worded), estimators))
+    for estimator, model in zip(estimators, models, strict=True):
+        alone = estimator.fit(worded)
+        np.testing.assert_array_equal(scores(model.predictor(), table), scores(alone.predictor(), table))
 
 
 def test_m3_m5_saved_over_an_old_copy_and_scored_without_a_jvm(worded, any_estimator, tmp_path, monkeypatch):
@@ -329,6 +347,9 @@ def test_m3_m5_saved_over_an_old_copy_and_scored_without_a_jvm(worded, any_estim
     old.save(str(path))
     with pytest.raises(ps.ArgumentError, match="already exists"):
         model.save(str(path))
+
+    with pytest.raises(ps.StorageError, match="can't save to"):
+        model.save(str(path / "model.json" / "inside a file"))
 
     def fill_the_disk(self, target, content, write=Folder._write_file):
         if "metadata" in target.toString():
