@@ -26,9 +26,9 @@ ADAGRAD = LogisticRegression(solver="adagrad")._trainer(TASK).solver
 TREES, DEPTH, EPOCHS, ROWS = 100, 6, 2, 500_000
 LINK, LATENCY, SLOTS = 10e9 / 8, 200e-6, 1000  # assumed: bytes a second, seconds a round trip, the most workers
 ROW_BYTES = {"dense": 8 * 28 + 8, "clicks": 12 * 39 + 8}  # as Spark holds them
-# Cases are (workers, shards, rows of one worker in a step).
+# Cases are (workers, shards, rows of one worker in a step). None has a lone worker, whose trees skip the exchange.
 FITTED = {
-    "dense": [(1, 1, ROWS), (8, 1, 200), (8, 1, 5000), (8, 1, 50_000), (150, 1, 200), (8, 3, 50_000), (20, 3, 200)],
+    "dense": [(2, 1, 250_000), (8, 1, 200), (8, 1, 5000), (8, 1, 50_000), (150, 1, 200), (8, 3, 50_000), (20, 3, 200)],
     "clicks": [(8, 1, 16), (8, 1, 512), (8, 1, 4096), (60, 1, 16), (200, 1, 16), (8, 3, 4096), (60, 3, 16)],
 }
 CHECKED = {
@@ -113,6 +113,8 @@ class Model:
         self.shard, self.worker = (nnls(counts, np.ones(len(counts)))[0] for counts in (shards, workers))
         self.kind = runs[0][0].kind
         self.traffic = np.array(sorted({step.rows: step[3:] for step, _ in runs if step.shards == 1}.values()))
+        if (np.diff(self.traffic[:, 1]) < 0).any():
+            raise SystemExit(f"{self.kind}: a run with more rows sent fewer bytes, so it can't stand for a cluster")
 
     def here(self, step: Step) -> float:
         """Return a step's seconds on two cores. Messages overlap the workers' work, but sums wait for the last."""
