@@ -110,12 +110,14 @@ class Trial:
 
 def run_trials(args: argparse.Namespace, folder: Path) -> None:
     """Work through the runs. They are kept in a file, so that the next application goes on where this one is killed."""
-    path, trial = folder / "runs.json", Trial(args, folder)
+    path, trial, warm = folder / "runs.json", Trial(args, folder), set()
     state = json.loads(path.read_text()) if path.exists() else {"calm": {}, "runs": [], "draws": 0, "struck": False}
     while len(state["runs"]) < args.runs:
         name = args.models[len(state["runs"]) % len(args.models)]
-        if name not in state["calm"]:
+        if name not in warm and not state["struck"]:  # in each application, or most kills come before the first step
             trial.warm_up(name)
+            warm.add(name)
+        if name not in state["calm"]:
             state["calm"][name] = trial.fit(name)
         if state["struck"]:
             result = trial.fit(name) | {"killed": True}
