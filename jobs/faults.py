@@ -114,7 +114,7 @@ def run_trials(args: argparse.Namespace, folder: Path) -> None:
     state = json.loads(path.read_text()) if path.exists() else {"calm": {}, "runs": [], "draws": 0, "struck": False}
     while len(state["runs"]) < args.runs:
         name = args.models[len(state["runs"]) % len(args.models)]
-        if name not in warm and not state["struck"]:  # in each application, or most kills come before the first step
+        if name not in warm and not state["struck"]:  # A restarted application is cold again.
             trial.warm_up(name)
             warm.add(name)
         if name not in state["calm"]:
