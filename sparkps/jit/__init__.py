@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparkps.jit.cache import cache_folder, find_kernel_file
-from sparkps.jit.numba_internals import Kernel, compile_lazily, prefetch
+from sparkps.jit.numba_internals import Kernel, compile_lazily, prefetch, prefetch_end
 
-__all__ = ["Array", "cache_folder", "kernel", "mix", "prefetch", "row_at", "summing_kernel", "uniform"]
+__all__ = ["Array", "cache_folder", "kernel", "mix", "prefetch", "row_at", "uniform"]
 
 Array = NDArray[Any]
 _PREFETCH_DISTANCE = 32  # rows
@@ -24,16 +24,11 @@ def kernel(function: Kernel) -> Kernel:
     Kernels check no bounds, so their callers must. They can't allocate arrays either: with numba's runtime
     off, passing an array to another kernel costs no atomic reference count, which would otherwise outweigh a
     small loop's body.
+
+    The compiler regroups no sum and fuses no product, so a kernel gives the same bits on every processor. That
+    holds while it takes exp, log and the like from `sparkps.kernels.elementary`.
     """
-    return compile_lazily(function, find_kernel_file, regroup_sums=False)
-
-
-def summing_kernel(function: Kernel) -> Kernel:
-    """Compile a kernel whose sums may be regrouped, to use vector instructions.
-
-    The grouping is fixed for a CPU.
-    """
-    return compile_lazily(function, find_kernel_file, regroup_sums=True)
+    return compile_lazily(function, find_kernel_file)
 
 
 @kernel
@@ -42,7 +37,9 @@ def row_at(array: Array, rows: Array, i: int) -> np.uint64:
 
     An unsigned index needs no check for wrapping.
     """
-    prefetch(array, rows[min(i + _PREFETCH_DISTANCE, len(rows) - 1)])
+    later = rows[min(i + _PREFETCH_DISTANCE, len(rows) - 1)]
+    prefetch(array, later)
+    prefetch_end(array, later)  # A row often ends in another line of the cache.
     return np.uint64(rows[i])
 
 

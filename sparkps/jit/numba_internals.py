@@ -65,7 +65,7 @@ class CacheFile(Protocol):
 FindCacheFile = Callable[[str, str, object], CacheFile | None]  # from a kernel's module, name and variant
 
 
-def compile_lazily(function: Kernel, find_cache_file: FindCacheFile, regroup_sums: bool) -> Kernel:
+def compile_lazily(function: Kernel, find_cache_file: FindCacheFile) -> Kernel:
     """Return what `numba.njit` would, but with numba's runtime off, and with our cache in place of numba's."""
     options: dict[str, object] = {
         "nopython": True,
@@ -75,8 +75,6 @@ def compile_lazily(function: Kernel, find_cache_file: FindCacheFile, regroup_sum
         "no_cfunc_wrapper": True,
         "_nrt": False,
     }
-    if regroup_sums:
-        options["fastmath"] = {"reassoc", "contract"}
     dispatcher = _Dispatcher if _DISPATCH_IS_SOUND else _PythonDispatcher
     return dispatcher(function, options, find_cache_file)
 
@@ -170,37 +168,47 @@ class _FileCache(NullCache):
 _INT32 = ir.IntType(32)
 
 
-def _prefetch(typing_context: Any, array: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array_type, row_type = signature.args
-        array_value, row_value = arguments
-        view = context.make_array(array_type)(context, builder, array_value)
-        index = context.cast(builder, row_value, row_type, types.intp)
-        offset = builder.mul(index, builder.extract_value(view.strides, 0))
-        address = builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
-        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep in all caches, data
-        return context.get_dummy_value()
+def _prefetching(at_end: bool) -> Kernel:
+    """Return the intrinsic that prefetches a row's first byte, or its last."""
 
-    return types.void(array, row), generate
+    def prefetch(typing_context: Any, array: Any, row: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            array_type, row_type = signature.args
+            array_value, row_value = arguments
+            view = context.make_array(array_type)(context, builder, array_value)
+            stride = builder.extract_value(view.strides, 0)
+            offset = builder.mul(context.cast(builder, row_value, row_type, types.intp), stride)
+            if at_end:
+                offset = builder.add(offset, builder.sub(stride, stride.type(1)))
+            address = builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
+            prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+            function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+            builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])  # read, keep in all caches, data
+            return context.get_dummy_value()
+
+        return types.void(array, row), generate
+
+    return intrinsic(prefetch)
 
 
-prefetch: Kernel = intrinsic(_prefetch)
+prefetch = _prefetching(at_end=False)
+prefetch_end = _prefetching(at_end=True)
 
 
 # SIMD vectors, which `sparkps.kernels.simd` describes
 
 LANES = 16  # float32 values in a cache line; where registers are narrower, the compiler uses several
-_LLVM_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+SHORT_LANES = 8
 _MATRIX = types.float32[:, ::1]
 
 
 class _VectorType(types.Type):
     """The numba type of a SIMD vector."""
 
-    def __init__(self) -> None:
-        super().__init__("Vector")
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        super().__init__(f"Vector({dtype}, {lanes})")
+        self.dtype = dtype
+        self.lanes = lanes
 
 
 @register_model(_VectorType)
@@ -208,69 +216,121 @@ class _VectorModel(models.PrimitiveModel):
     """How numba represents a SIMD vector in LLVM."""
 
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _LLVM_VECTOR)
+        lane = manager.lookup(numba_type.dtype).get_value_type()
+        super().__init__(manager, numba_type, ir.VectorType(lane, numba_type.lanes))
 
 
-_VECTOR = _VectorType()
+_VECTOR = _VectorType(types.float32, LANES)
 
 
-def _vector_address(context: Any, builder: Any, matrix: Any, row: Any, column: Any) -> Any:
-    view = context.make_array(_MATRIX)(context, builder, matrix)
-    start = builder.add(builder.mul(row, builder.extract_value(view.shape, 1)), column)
-    return builder.bitcast(builder.gep(view.data, [start]), _LLVM_VECTOR.as_pointer())
+def _short_vector_in(array: Any) -> _VectorType:
+    """Return the type of an array's short vectors."""
+    if array.layout != "C" or not isinstance(array.dtype, types.Float):
+        raise TypeError(f"SIMD vectors need a contiguous array of floats, not {array}")
+    return _VectorType(array.dtype, SHORT_LANES)
+
+
+def _vector_address(context: Any, builder: Any, signature: Any, arguments: Any, vector_type: _VectorType) -> Any:
+    """Return the address that an array and an index stand for, or a matrix, a row and a column."""
+    array, start, *column = arguments
+    view = context.make_array(signature.args[0])(context, builder, array)
+    if column:
+        start = builder.add(builder.mul(start, builder.extract_value(view.shape, 1)), *column)
+    return builder.bitcast(builder.gep(view.data, [start]), context.get_value_type(vector_type).as_pointer())
+
+
+def _generate_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.load(_vector_address(context, builder, signature, arguments, signature.return_type), align=4)
+
+
+def _generate_store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    *position, vector = arguments
+    builder.store(vector, _vector_address(context, builder, signature, position, signature.args[-1]), align=4)
+    return context.get_dummy_value()
+
+
+def _generate_broadcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    vector = context.get_value_type(signature.return_type)
+    in_first_lane = builder.insert_element(vector(None), *arguments, _INT32(0))
+    return _shuffled(builder, in_first_lane, [0] * vector.count)
 
 
 def _shuffled(builder: Any, vector: Any, indices: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, LANES), indices))
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(indices)), indices))
 
 
 def _load(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_vector_address(context, builder, *arguments), align=4)
+    return _VECTOR(_MATRIX, types.intp, types.intp), _generate_load
 
-    return _VECTOR(_MATRIX, types.intp, types.intp), generate
+
+def _load_short(typing_context: Any, array: Any, start: Any) -> Any:
+    return _short_vector_in(array)(array, types.intp), _generate_load
 
 
 def _store(typing_context: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        *position, vector = arguments
-        builder.store(vector, _vector_address(context, builder, *position), align=4)
-        return context.get_dummy_value()
+    return types.void(_MATRIX, types.intp, types.intp, _VECTOR), _generate_store
 
-    return types.void(_MATRIX, types.intp, types.intp, _VECTOR), generate
+
+def _store_short(typing_context: Any, array: Any, start: Any, value: Any) -> Any:
+    return types.void(array, types.intp, _short_vector_in(array)), _generate_store
 
 
 def _broadcast(typing_context: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (number,) = arguments
-        in_first_lane = builder.insert_element(_LLVM_VECTOR(None), number, _INT32(0))
-        return _shuffled(builder, in_first_lane, [0] * LANES)
+    return _VECTOR(types.float32), _generate_broadcast
 
-    return _VECTOR(types.float32), generate
+
+def _broadcast_short(typing_context: Any, value: Any) -> Any:
+    return _VectorType(value, SHORT_LANES)(value), _generate_broadcast
+
+
+def _widened(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fpext(*arguments, context.get_value_type(signature.return_type))
+
+    return _VectorType(types.float64, value.lanes)(value), generate
+
+
+def _add(typing_context: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, arguments: builder.fadd(*arguments)
+
+
+def _subtract(typing_context: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, arguments: builder.fsub(*arguments)
+
+
+def _multiply(typing_context: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, arguments: builder.fmul(*arguments)
 
 
 def _multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        prototype = ir.FunctionType(_LLVM_VECTOR, [_LLVM_VECTOR] * 3)
-        function = cgutils.get_or_insert_function(builder.module, prototype, f"llvm.fmuladd.v{LANES}f32")
-        return builder.call(function, arguments)
+        *factors, term = arguments
+        return builder.fadd(builder.fmul(*factors), term)
 
-    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), generate
+    return a(a, a, a), generate
 
 
 def _horizontal_sum(typing_context: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (vector,) = arguments
-        for distance in (8, 4, 2, 1):
-            partners = [lane ^ distance for lane in range(LANES)]
+        distance = value.lanes
+        while distance := distance // 2:
+            partners = [lane ^ distance for lane in range(value.lanes)]
             vector = builder.fadd(vector, _shuffled(builder, vector, partners))
         return builder.extract_element(vector, _INT32(0))
 
-    return types.float32(_VECTOR), generate
+    return value.dtype(value), generate
 
 
 vector_load: Kernel = intrinsic(_load)
+vector_load_short: Kernel = intrinsic(_load_short)
 vector_store: Kernel = intrinsic(_store)
+vector_store_short: Kernel = intrinsic(_store_short)
 vector_broadcast: Kernel = intrinsic(_broadcast)
+vector_broadcast_short: Kernel = intrinsic(_broadcast_short)
+vector_widened: Kernel = intrinsic(_widened)
+vector_add: Kernel = intrinsic(_add)
+vector_subtract: Kernel = intrinsic(_subtract)
+vector_multiply: Kernel = intrinsic(_multiply)
 vector_multiply_add: Kernel = intrinsic(_multiply_add)
 vector_horizontal_sum: Kernel = intrinsic(_horizontal_sum)

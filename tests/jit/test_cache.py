@@ -29,12 +29,12 @@ print(json.dumps([owners, sorted(f.__name__ for f in compiled if f.__module__.st
 """
 
 
-def start_process(package, home):
+def start_process(package, home, **variables):
     """Return a process that has imported sparkps from `package`, and runs a kernel once its input closes."""
     home.mkdir(0o700, exist_ok=True)
     environment = {**os.environ, "PYTHONPATH": str(package), "XDG_CACHE_HOME": str(home), "NUMBA_CACHE_DIR": ""}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    process = subprocess.Popen([sys.executable, "-c", PROGRAM], cwd=home, env=environment, **pipes)
+    process = subprocess.Popen([sys.executable, "-c", PROGRAM], cwd=home, env=environment | variables, **pipes)
     assert process.stdout.readline().startswith(str(package))
     return process
 
@@ -81,6 +81,14 @@ def test_neither_a_damaged_file_nor_one_with_a_stale_inlined_kernel_is_served(tm
     after, compiled = result_and_compiled(start_process(package, home))
     assert after != before
     assert compiled == ["_owners", "mix"]
+
+
+@pytest.mark.slow
+def test_processors_that_share_a_folder_do_not_share_their_kernels(tmp_path):
+    home = tmp_path / "home"
+    for variables in ({}, {"NUMBA_CPU_NAME": "generic"}, {"NUMBA_CPU_FEATURES": ""}):
+        assert result_and_compiled(start_process(TESTS.parent, home, **variables))[1] == ["_owners", "mix"]
+    assert result_and_compiled(start_process(TESTS.parent, home))[1] == []
 
 
 def test_a_module_in_a_new_folder_changes_the_version(tmp_path, monkeypatch):
