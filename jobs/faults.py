@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +25,13 @@ import psutil
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkps.ml import GBTClassifier, LogisticRegression
+from sparkps.ml import FMClassifier, GBTClassifier, LogisticRegression
 
 MODELS = {
     "trees": (GBTClassifier, {"maxIter": 60, "subsamplingRate": 0.8}),
     "lbfgs": (LogisticRegression, {"maxIter": 100, "tol": 0.0, "regParam": 1e-5, "elasticNetParam": 0.5}),
     "adagrad": (LogisticRegression, {"solver": "adagrad", "maxIter": 6, "tol": 0.0, "regParam": 1e-5}),
+    "factors": (FMClassifier, {"maxIter": 6, "tol": 0.0}),
 }
 COLUMNS = ["a", "b", "c", "shop", "item"]
 
@@ -44,7 +46,7 @@ def rows_of(spark: SparkSession, count: int) -> DataFrame:
     return spark.range(0, count, numPartitions=3).withColumns({**columns, "label": label})
 
 
-def victims(jvm: psutil.Process, kind: str) -> list[psutil.Process]:
+def victims(jvm: psutil.Process, kind: str, placement: str) -> list[psutil.Process]:
     """A shard's Python process listens on a port. A worker's has connections to its JVM, and two to shard 0."""
     found = []
     for process in jvm.children(recursive=True):
@@ -53,8 +55,8 @@ def victims(jvm: psutil.Process, kind: str) -> list[psutil.Process]:
                 states = [connection.status for connection in process.net_connections("tcp")]
                 role = None
                 if psutil.CONN_LISTEN in states:
-                    role = "shard"
-                elif len(states) >= 3:
+                    role = "worker" if placement == "workers" else "shard"
+                elif len(states) >= 3 and placement != "workers":
                     role = "worker"
                 if role == kind:
                     found.append(process)
@@ -70,11 +72,12 @@ class Trial:
         self._args = args
         self._rows = rows_of(self.spark, args.rows)
         self._sample = self._rows.limit(2000).toPandas()
-        self._params: dict[str, Any] = {"featuresCols": COLUMNS, "numWorkers": 2, "placement": "driver"}
-        if args.kill in ("shard", "driver"):
+        self._params: dict[str, Any] = {"featuresCols": COLUMNS, "numWorkers": 2, "placement": args.placement}
+        if args.kill == "driver" or args.checkpoints:
             self._params["checkpointDir"] = str(folder / "checkpoints")
         if args.kill == "shard":
             self._params |= {"placement": "barrier", "numShards": 2}
+        self._victims = partial(victims, self._jvm, placement=self._params["placement"])
 
     def warm_up(self, name: str) -> None:
         """A first fit is slow, and the moments are drawn from the time of a usual one."""
@@ -89,14 +92,14 @@ class Trial:
         killed = []
 
         def strike() -> None:
-            while not (victims(self._jvm, "worker") or done.wait(0.05)):
+            while not (self._victims("worker") or done.wait(0.05)):
                 pass
             met.append(time.monotonic())
             if moment is None or draw is None or done.wait(moment):
                 return
             if self._args.kill == "driver":
                 os.kill(os.getpid(), signal.SIGKILL)
-            if found := victims(self._jvm, self._args.kill):
+            if found := self._victims(self._args.kill):
                 draw.choice(found).kill()
                 killed.append(True)
 
@@ -107,6 +110,10 @@ class Trial:
         finally:
             done.set()
             killer.join()
+        deadline = time.monotonic() + 10
+        while left := self._victims("worker") + self._victims("shard"):
+            if time.monotonic() > deadline:
+                raise SystemExit(f"the fit has left these workers or shards behind: {left}")
         margins = model.predictor().margins(self._sample)
         return {
             "digest": hashlib.sha256(margins.tobytes()).hexdigest(),
@@ -147,6 +154,8 @@ def run_trials(args: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kill", choices=["worker", "executor", "shard", "driver"], default="worker")
+    parser.add_argument("--placement", choices=["workers", "driver"], default="workers", help="a shard is a barrier's")
+    parser.add_argument("--checkpoints", action="store_true", help="set checkpointDir, as a killed driver always does")
     parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS), help="they take turns")
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--rows", type=int, default=200_000)

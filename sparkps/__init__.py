@@ -36,6 +36,7 @@ from sparkps.errors import (
 )
 
 if TYPE_CHECKING:
+    from sparkps.client.key_route import KeyRoute
     from sparkps.client.mirror import Mirror
     from sparkps.client.store import Store
     from sparkps.client.table import KeyedTable, Table
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
     from sparkps.spark.parameter_store import ParameterStore
     from sparkps.store import codec, init, optim
     from sparkps.store.clock import ASP, BSP, SSP
-    from sparkps.store.collectives import ByRank, CombinerState
+    from sparkps.store.collectives import ByRank, CombinerState, Reduction
     from sparkps.store.keyed import KeyedPartition
     from sparkps.store.partition import Partition
     from sparkps.store.spec import TableSpec
@@ -71,6 +72,7 @@ __all__ = [
     "DataError",
     "DeadlineError",
     "DivergedError",
+    "KeyRoute",
     "KeyedPartition",
     "KeyedTable",
     "LimitError",
@@ -80,6 +82,7 @@ __all__ = [
     "ParameterStore",
     "Partition",
     "Predictor",
+    "Reduction",
     "SparkPSError",
     "StorageError",
     "Store",
@@ -104,7 +107,9 @@ _MODULES = {
     "ASP": "sparkps.store.clock",
     "Address": "sparkps.net.link",
     "BSP": "sparkps.store.clock",
+    "KeyRoute": "sparkps.client.key_route",
     "ByRank": "sparkps.store.collectives",
+    "Reduction": "sparkps.store.collectives",
     "CombinerState": "sparkps.store.collectives",
     "KeyedPartition": "sparkps.store.keyed",
     "KeyedTable": "sparkps.client.table",

@@ -69,6 +69,10 @@ class ShardLostError(UnreachableError):
     """A shard that was running is gone, and its rows with it."""
 
 
+class RouteError(UnreachableError):
+    """Workers that were to hold the shards can't reach each other."""
+
+
 class PackageError(SparkPSError):
     """An executor lacks a package, or has another version of sparkps or of Python than the driver."""
 

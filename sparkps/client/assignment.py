@@ -37,3 +37,4 @@ class Outcome(NamedTuple):
     report: dict[str, Any]  # the last one
     spans: Spans | None  # its timeline, in a run
     added: dict[str, Any] | None = None  # to metrics, in `map_partitions`
+    shard: dict[str, Any] | None = None  # the "aggregation" and the "spans" of its shard, if it holds one

@@ -48,6 +48,67 @@ class Checkpoint(NamedTuple):
         return ResumeState(*(saved[key] for key in _RESUME_KEYS if key in saved))
 
 
+class SavedTables(NamedTuple):
+    """A checkpoint, as shards load it."""
+
+    path: str
+    specs: list[TableSpec]
+    contents: dict[str, Any]  # as `protocol.load` takes them
+
+
+class Draft:
+    """A new checkpoint's folder in `home`, whose files count once it has a manifest."""
+
+    def __init__(self, home: Directory) -> None:
+        home.create()
+        self._home = home
+        self._older = _names(home)
+        self.folder = home / _next_name(self._older)
+        with self.removed_on_error():
+            self.folder.create()
+            self.folder.write(STARTED_MARKER, b"")
+
+    def finish(
+        self, specs: Sequence[TableSpec], written: list[dict[str, Any]], state: Sequence[Any] | None, keep_first: bool
+    ) -> None:
+        """Write the manifest for what each shard has `written`, then remove the older checkpoints.
+
+        `state` is a run's resume state. With `keep_first`, the oldest finished checkpoint stays.
+        """
+        tables = [
+            _table_entry(spec, [shard["tables"][number] for shard in written]) for number, spec in enumerate(specs)
+        ]
+        content = {
+            "shards": len(written),
+            "tables": tables,
+            "run": dict(zip(_RESUME_KEYS, state, strict=True)) if state else None,
+            "kept": [file for shard in written for file in shard["kept"]],
+        }
+        with self.removed_on_error():
+            body = json.dumps(content, default=_from_array).encode()
+            head = {"format": "sparkps-checkpoint", "version": VERSION, "sha256": hashlib.sha256(body).hexdigest()}
+            self.folder.write(_MANIFEST, json.dumps(head).encode() + b"\n" + body)
+        home = self._home
+        spared = next((name for name in self._older if (home / name).has(_MANIFEST)), None) if keep_first else None
+        for name in self._older:
+            if name != spared:
+                (home / name).remove()
+
+    def abandon(self) -> None:
+        """Remove the folder, if that can be done."""
+        with contextlib.suppress(SparkPSError):
+            self.folder.remove()
+
+    @contextlib.contextmanager
+    def removed_on_error(self) -> Iterator[None]:
+        """Abandon the draft if the block fails."""
+        try:
+            yield
+        except BaseException:
+            self.abandon()
+            raise
+
+
 def save(
     client: Client, home: Directory, generation: str | None = None, keep_first: bool = False
 ) -> dict[str, TableSpec]:
@@ -55,19 +116,11 @@ def save(
 
     With a `generation`, the checkpoint has its resume state. With `keep_first`, the oldest finished checkpoint stays.
     """
-    home.create()
-    older = _names(home)
-    folder = home / _next_name(older)
-    try:
-        specs = _write(client, folder, generation)
-    except BaseException:
-        with contextlib.suppress(SparkPSError):
-            folder.remove()
-        raise
-    spared = next((name for name in older if (home / name).has(_MANIFEST)), None) if keep_first else None
-    for name in older:
-        if name != spared:
-            (home / name).remove()
+    draft = Draft(home)
+    with draft.removed_on_error(), _paused(client, generation) as resume_state:
+        specs: dict[str, TableSpec] = unpack(client.ask_coordinator(protocol.specs()))
+        written = client.ask_all(protocol.save(draft.folder.path, list(specs), generation))
+    draft.finish(list(specs.values()), written, resume_state, keep_first)
     return specs
 
 
@@ -81,6 +134,20 @@ def earliest(home: Directory) -> Checkpoint | None:
     return _first_finished(home, _names(home))
 
 
+def saved_tables(
+    client: Client, checkpoint: Checkpoint, known: Mapping[str, TableSpec], serials: Iterator[int]
+) -> SavedTables:
+    """Return what shards need in order to load a checkpoint, with the specs that `load` describes."""
+    folder, manifest = checkpoint
+    with client.lock():
+        known = {**known, **unpack(client.ask_coordinator(protocol.specs()))}
+    contents = {name: manifest[name] for name in ("shards", "kept")}
+    contents["tables"] = [{name: saved[name] for name in ("counters", "files")} for saved in manifest["tables"]]
+    return SavedTables(
+        folder.path, [_spec_for(saved, known, serials, folder) for saved in manifest["tables"]], contents
+    )
+
+
 def load(
     client: Client, checkpoint: Checkpoint, known: Mapping[str, TableSpec], serials: Iterator[int], run_id: str = ""
 ) -> dict[str, TableSpec]:
@@ -89,14 +156,10 @@ def load(
     A table keeps the spec that the shards have for it, or else the `known` one. Any other is declared as it was saved,
     with the next of the `serials`. The saved persistent state goes to the run with this id.
     """
-    folder, manifest = checkpoint
     with _paused(client, None):
-        known = {**known, **unpack(client.ask_coordinator(protocol.specs()))}
-        specs = [_spec_for(saved, known, serials, folder) for saved in manifest["tables"]]
-        contents = {name: manifest[name] for name in ("shards", "kept")}
-        contents["tables"] = [{name: saved[name] for name in ("counters", "files")} for saved in manifest["tables"]]
+        path, specs, contents = saved_tables(client, checkpoint, known, serials)
         try:
-            client.ask_all(protocol.load(folder.path, pack(specs), contents))
+            client.ask_all(protocol.load(path, pack(specs), contents))
         except SparkPSError:
             with contextlib.suppress(SparkPSError):
                 client.ask_all(protocol.unload())
@@ -130,28 +193,6 @@ def _next_name(older: list[str]) -> str:
         _, last, _ = older[-1].split("-")
         number = int(last) + 1
     return f"checkpoint-{number:08d}-{secrets.token_hex(4)}"
-
-
-def _write(client: Client, folder: Directory, generation: str | None) -> dict[str, TableSpec]:
-    """Have the shards write their files in a new folder, then write the manifest. Return the tables' specs."""
-    folder.create()
-    folder.write(STARTED_MARKER, b"")
-    with _paused(client, generation) as resume_state:
-        specs: dict[str, TableSpec] = unpack(client.ask_coordinator(protocol.specs()))
-        written = client.ask_all(protocol.save(folder.path, list(specs), generation))
-    tables = [
-        _table_entry(spec, [shard["tables"][number] for shard in written]) for number, spec in enumerate(specs.values())
-    ]
-    content = {
-        "shards": client.shards,
-        "tables": tables,
-        "run": dict(zip(_RESUME_KEYS, resume_state, strict=True)) if resume_state else None,
-        "kept": [file for shard in written for file in shard["kept"]],
-    }
-    body = json.dumps(content, default=_from_array).encode()
-    head = {"format": "sparkps-checkpoint", "version": VERSION, "sha256": hashlib.sha256(body).hexdigest()}
-    folder.write(_MANIFEST, json.dumps(head).encode() + b"\n" + body)
-    return specs
 
 
 def _first_finished(home: Directory, names: list[str]) -> Checkpoint | None:

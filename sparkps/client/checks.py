@@ -1,8 +1,7 @@
 """Checking a caller's keys and values against a table, before anything is sent."""
 
 import math
-import struct
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +13,6 @@ from sparkps.store import checked_arithmetic
 from sparkps.store.spec import TableSpec
 
 _KEY_DTYPES = (np.dtype(np.int64), np.dtype(np.int32))
-# By a float's size, the mask of all but its sign, and how its bits are read.
-_FLOATS: dict[int, tuple[np.unsignedinteger, struct.Struct]] = {
-    4: (np.uint32(2**31 - 1), struct.Struct("<f")),
-    8: (np.uint64(2**63 - 1), struct.Struct("<d")),
-}
 
 
 def as_array(data: ArrayLike, what: str) -> Array:
@@ -35,7 +29,7 @@ def check_keys(spec: TableSpec, keys: ArrayLike | None) -> tuple[Array | None, t
         if spec.rows is None:
             raise ArgumentError(f"keyed table {spec.name!r} needs keys; items() returns all of its rows")
         return None, (spec.rows, *spec.row_shape)
-    array = as_array(keys, f"the keys for table {spec.name!r}")
+    array = keys if type(keys) is np.ndarray else as_array(keys, f"the keys for table {spec.name!r}")
     shape = (*array.shape, *spec.row_shape)
     if not array.size:
         return np.empty(0, np.int32), shape
@@ -54,7 +48,8 @@ def check_keys(spec: TableSpec, keys: ArrayLike | None) -> tuple[Array | None, t
     return flat.astype(np.int32 if fits_int32 else np.int64), shape
 
 
-class CheckedValues(NamedTuple):
+@dataclass(slots=True)
+class CheckedValues:
     """A caller's values, once they are checked."""
 
     rows: Array  # contiguous (rows, columns) of the table's dtype
@@ -70,24 +65,17 @@ def check_values(spec: TableSpec, values: ArrayLike, shape: tuple[int, ...], cop
 
     With `copy`, the result never shares the caller's memory.
     """
-    array = as_array(values, f"the values for table {spec.name!r}")
+    dtype = spec.dtype
+    array = values if type(values) is np.ndarray else as_array(values, f"the values for table {spec.name!r}")
     if array.shape != shape and not (array.size == 0 and 0 in shape):
         raise ArgumentError(f"table {spec.name!r} expects values of shape {shape} here, not {array.shape}")
-    allowed_kinds = "biu" if spec.dtype.kind == "i" else "biuf"
-    if array.size and array.dtype.kind not in allowed_kinds:
-        raise ArgumentError(f"table {spec.name!r} holds {spec.dtype}, and can't take {array.dtype} values")
     integers = array.dtype.kind in "biu" and spec.optimizer is None and spec.codec is None
-    if array.dtype != spec.dtype:
-        if integers and not checked_arithmetic.holds(spec.dtype, array):
-            if spec.dtype.kind == "f":
-                raise checked_arithmetic.rounding_error(spec.name, spec.dtype)
-            raise ArgumentError(f"a value for table {spec.name!r} doesn't fit in {spec.dtype}")
-        with np.errstate(over="ignore"):
-            array = array.astype(spec.dtype, order="C")
+    if array.dtype != dtype:
+        array = _converted(spec, array, integers)
     elif copy or not array.flags.c_contiguous:
         array = array.copy()
     array = array.reshape(-1, spec.columns)
-    if spec.dtype.kind == "i":
+    if dtype.kind == "i":
         low, high = extent(array.ravel()) if array.size else (0, 0)
         return CheckedValues(array, int(np.count_nonzero(array)), float(max(-low, high)), integers)
     non_zeros, largest = scan_floats(array)
@@ -99,6 +87,19 @@ def check_values(spec: TableSpec, values: ArrayLike, shape: tuple[int, ...], cop
     return CheckedValues(array, non_zeros, largest, integers)
 
 
+def _converted(spec: TableSpec, array: Array, integers: bool) -> Array:
+    """Return a contiguous copy of values in the table's type, unless that can't take them."""
+    allowed_kinds = "biu" if spec.dtype.kind == "i" else "biuf"
+    if array.size and array.dtype.kind not in allowed_kinds:
+        raise ArgumentError(f"table {spec.name!r} holds {spec.dtype}, and can't take {array.dtype} values")
+    if integers and not checked_arithmetic.holds(spec.dtype, array):
+        if spec.dtype.kind == "f":
+            raise checked_arithmetic.rounding_error(spec.name, spec.dtype)
+        raise ArgumentError(f"a value for table {spec.name!r} doesn't fit in {spec.dtype}")
+    with np.errstate(over="ignore"):
+        return array.astype(spec.dtype, order="C")
+
+
 def count_floats(array: Array) -> tuple[int, bool]:
     """Return how many of these float32 or float64 values aren't zero, and whether any isn't finite."""
     non_zeros, largest = scan_floats(array)
@@ -107,9 +108,22 @@ def count_floats(array: Array) -> tuple[int, bool]:
 
 def scan_floats(array: Array) -> tuple[int, float]:
     """Return how many of these float32 or float64 values aren't zero, and the greatest magnitude or NaN."""
-    without_sign, layout = _FLOATS[array.itemsize]
-    non_zeros, bits = _scan(array.ravel().view(without_sign.dtype), without_sign)
-    return non_zeros, layout.unpack(int(bits).to_bytes(array.itemsize, "little"))[0]
+    return _SCANS[array.itemsize](array.ravel())
+
+
+@kernel
+def _scan_float32(values: Array) -> tuple[int, float]:
+    non_zeros, bits = _scan(values.view(np.uint32), np.uint32(2**31 - 1))
+    return non_zeros, float(np.uint32(bits).view(np.float32))
+
+
+@kernel
+def _scan_float64(values: Array) -> tuple[int, float]:
+    non_zeros, bits = _scan(values.view(np.uint64), np.uint64(2**63 - 1))
+    return non_zeros, float(np.uint64(bits).view(np.float64))
+
+
+_SCANS = {4: _scan_float32, 8: _scan_float64}
 
 
 @kernel

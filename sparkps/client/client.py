@@ -13,6 +13,7 @@ from sparkps.client import attempts, interrupts, votes
 from sparkps.client.futures import AsyncExecutor
 from sparkps.client.timings import Timings
 from sparkps.errors import ClosedError, SparkPSError, UnreachableError
+from sparkps.jit import Array
 from sparkps.net.link import Address, DirectLink, Link, SocketLink
 from sparkps.net.wire import check_size
 from sparkps.store import protocol
@@ -106,6 +107,26 @@ class Client:
             self.disconnect()
             raise
         return answers
+
+    def needs_transactions(self) -> bool:
+        """Say whether a push must go through `write`, because it has several shards to reach or may be made again."""
+        return self.defers or self.shards > 1 or bool(self._submitted_from or attempts.current_origin(self._pickle_id))
+
+    def write_at_once(self, operations: Sequence[Operation], size: int, into: Sequence[Array]) -> list[Any]:
+        """Return the only shard's answers to a `commit_push` and to reads. `size` bounds their arrays' bytes."""
+        if self._local or not self._links or size > self.address.settings.max_message_bytes:
+            with self.uninterrupted():
+                return self.exchange([operations], [into])[0]
+        link = self._links[0]
+        try:
+            link.send(operations)
+            reply = link.receive(into)
+        except BaseException:
+            self.disconnect()
+            raise
+        if isinstance(reply, list):
+            return reply
+        raise reply
 
     def position(self) -> tuple[Any, ...]:
         """Return something that tells this push from every other, to seed its rounding."""
@@ -231,32 +252,42 @@ class Client:
         """Return every shard's answer to one operation. Unlike `read_all`, this carries no commit records."""
         return [answer for (answer,) in self.exchange([[operation]] * self.shards)]
 
+    def for_other_shards(self, operation: Operation) -> list[list[Operation]]:
+        """Return requests that put an operation to every shard but the coordinator."""
+        return [[], *[[operation]] * (self.shards - 1)]
+
     def exchange(self, requests: Requests, into: AnswerBuffers = None, watch: bool = False) -> Answers:
         """Send each shard its operations, then gather the answers, so that the shards work at the same time.
 
         With `watch`, this thread stays awake for a moment, for answers that all workers get at once.
         """
-        self.connect()
+        if not self._links:
+            self.connect()
+        links = self._links
+        limit = self.address.settings.max_message_bytes
         for operations in requests:
-            check_size(size_of(operations), self.address.settings.max_message_bytes)
-        replies: list[list[Any] | SparkPSError] = []
+            check_size(size_of(operations), limit)
+        replies: Answers = []
+        refusal = None
         try:
-            for link, operations in zip(self._links, requests, strict=True):
-                if operations:
-                    link.send(operations)
+            for shard, link in enumerate(links):
+                if requests[shard]:
+                    link.send(requests[shard])
             self.sent = time.perf_counter_ns()
             if watch:
-                self._links[0].watch()
-            for shard, link in enumerate(self._links):
-                targets = into[shard] if into else ()
-                replies.append(link.receive(targets) if requests[shard] else [])
+                links[0].watch()
+            for shard, link in enumerate(links):
+                reply = link.receive(into[shard] if into else ()) if requests[shard] else []
+                if isinstance(reply, list):
+                    replies.append(reply)
+                else:
+                    refusal = refusal or reply
         except BaseException:
             self.disconnect()  # Replies may be under way. The coordinator drops what this client left uncommitted.
             raise
-        for reply in replies:
-            if isinstance(reply, SparkPSError):
-                raise reply
-        return replies  # type: ignore[return-value]
+        if refusal:
+            raise refusal
+        return replies
 
     # Connections
 
@@ -286,8 +317,12 @@ class Client:
     def interrupt(self) -> None:
         """Break the connections, from another thread."""
         for link in self._links:
-            if isinstance(link, SocketLink):
-                link.interrupt()
+            link.interrupt()
+
+    def own_host(self) -> str:
+        """Return the address of the interface by which this machine reaches the coordinator."""
+        self.connect()
+        return self._links[0].own_host()
 
     def move(self, address: Address, local: Sequence[Shard]) -> None:
         """Turn to new shards, which stand in for lost ones."""

@@ -11,6 +11,7 @@ from sparkps.net.link import Address
 from sparkps.net.wire import check_size
 from sparkps.store import protocol
 from sparkps.store.buffers import size_of
+from sparkps.store.commit_log import transaction_in_step
 from sparkps.store.protocol import AnswerBuffers, Answers, Operation, Requests, Write, Writes
 from sparkps.store.shard import Shard
 
@@ -22,7 +23,8 @@ class DeferringClient(Client):
     """A worker's client. The writes of a step are staged as one transaction, until `flush` asks for its commit.
 
     After a recovery the worker is `replaying`, and its writes are ignored, until `step` is back at `committed`. If the
-    worker that it replaces had `finished`, all of its writes have counted already.
+    worker that it replaces had `finished`, all of its writes have counted already. A task of `map_partitions` has no
+    `generation`.
     """
 
     defers = True
@@ -31,8 +33,9 @@ class DeferringClient(Client):
     _held_bytes: int
     _pushed: set[str]  # the tables that this step has pushed to
 
-    def __init__(self, address: Address, local: Sequence[Shard], name: str, rank: int) -> None:
+    def __init__(self, address: Address, local: Sequence[Shard], name: str, rank: int, generation: str = "") -> None:
         super().__init__(address, local, name)
+        self._generation = generation
         self.rank = rank
         self.step = 0
         self.committed = 0  # the step that the worker which this one replaces had come to
@@ -66,7 +69,7 @@ class DeferringClient(Client):
         self.check_open()
         self.started = True
         if not self.replaying:
-            self._check_order(writes[0][0])
+            self._check_order(protocol.tables_of(writes[0][0]))
             self._hold(writes)
         return self.read(reads, into) if reads else []
 
@@ -75,11 +78,17 @@ class DeferringClient(Client):
         self._pushes += 1
         return self._name, self.rank, self.step, self._pushes
 
+    def new_transaction(self) -> str:
+        """Return the id of this step's transaction."""
+        if not self._generation:
+            return super().new_transaction()
+        return transaction_in_step(self.client_id, f"{self._generation} {self.step}", self.rank)
+
     def flush(
         self, request: Callable[[str | None], Operation[Result]], reads: Requests | None = None
     ) -> tuple[Result, Answers]:
         """Stage this step's writes, put `request(the transaction id, if any)` to the coordinator, and read."""
-        with self._guard():
+        with self.guard():
             result = self.commit(self._transaction or "", self._held, request(self._transaction), reads)
         self.begin_step()
         return result
@@ -97,9 +106,8 @@ class DeferringClient(Client):
         self._failure = self._failure or UnreachableError("its connection to the store broke")
         super().disconnect()
 
-    def _check_order(self, write: Write) -> None:
+    def _check_order(self, tables: str | list[str]) -> None:
         """Refuse a server function on a table that this step has pushed to, since it would run before that push."""
-        tables = protocol.tables_of(write)
         if isinstance(tables, str):
             self._pushed.add(tables)
         elif self._pushed.intersection(tables):
@@ -119,13 +127,13 @@ class DeferringClient(Client):
             self._stage_held()
 
     def _stage_held(self) -> None:
-        with self._guard():
+        with self.guard():
             votes.stage(self.exchange, protocol.in_transaction(self._held, self._transaction or ""))
         self._held = [[] for _ in self._held]
         self._held_bytes = 0
 
     @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
+    def guard(self) -> Iterator[None]:
         """Fail for good if the block fails. With a part of a step lost, nothing more may commit, whatever is caught."""
         if self._failure:
             kind = UnreachableError if isinstance(self._failure, UnreachableError) else SparkPSError

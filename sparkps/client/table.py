@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -124,7 +125,7 @@ class Table(Arithmetic):
         """
         selection = self._select(keys)
         push = Push(selection, values, copy=False)
-        pull = Pull(selection, out)
+        pull = selection.pull(out)
         with self._client.lock():
             return pull.result(push.send(self._client, self.residual, pull))
 
@@ -210,10 +211,14 @@ class Table(Arithmetic):
             self._client.write(writes)
 
     def _plan_pull(self, keys: ArrayLike | None, out: Array | None = None, create: bool = True) -> Pull:
-        return Pull(self._select(keys), out, create)
+        return self._select(keys).pull(out, create)
 
     def _select(self, keys: ArrayLike | None) -> Selection:
-        return Selection(self.spec, self._client.shards, keys)
+        return self._all_rows if keys is None else Selection(self.spec, self._client.shards, keys)
+
+    @cached_property
+    def _all_rows(self) -> Selection:
+        return Selection(self.spec, self._client.shards, None)
 
     def _read(self, pull: Pull) -> Array:
         with self._client.timings.phase("pull"):

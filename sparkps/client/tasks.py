@@ -24,6 +24,7 @@ from sparkps.errors import (
     DeadlineError,
     DivergedError,
     LostError,
+    RouteError,
     SparkPSError,
     UnreachableError,
     WorkerError,
@@ -41,30 +42,30 @@ class _SetupError(Exception):
     """An `ArgumentError` that no line of the user's code caused, so that it is reported without a traceback."""
 
 
-def work_in_run(assignment: Assignment, rank: int, size: int, work: Work, batches: Iterator[Any]) -> Outcome | None:
+def work_in_run(session: WorkerSession, work: Work) -> Outcome | None:
     """Join the run, do the work, and finish. A failure goes to the store, where the first one ends the generation.
 
     Return None after a failure. It is raised only if the store can't be told.
     """
-    session = WorkerSession(assignment, rank, size, batches, in_run=True)
-    worker = Worker(session)
-    client = session.client
+    assignment = session.assignment
+    rank = session.rank
+    client = session.store_client
     lease = client.address.settings.lease
     watchdog = ended_if_stopped(lease) if assignment.own_process else contextlib.nullcontext()
-    with watchdog, _connected(client, assignment.in_spark):
+    with watchdog, _connected(session):
         client.timings = Timings(timed=True)  # The coordinator times the task's start, up to the join.
         try:
-            with worker.phase("meet"):
+            with client.timings.phase("meet"):
                 session.start_at(_join(client, assignment, rank))
             with attempts.running(session, assignment.own_process):
-                result = work(worker, session.batches)
+                result = work(Worker(session), session.batches)
             session.check_return(result)
-            _finish(session, worker)
+            session.finish()
             return session.outcome(result)
         except Exception as error:
             if fault := _replay_fault(session, error):
                 _tell_all(client, protocol.replay_failed(assignment.job, fault))
-            failure = _describe(error, f"worker {rank}, in step {client.step},")
+            failure = _describe(error, f"worker {rank}, in step {session.client.step},")
             if not _tell_all(client, protocol.fail(assignment.job, failure)):
                 raise
             return None
@@ -78,7 +79,7 @@ def work_on_partition(
     worker = Worker(session)
     client = session.client
     job = assignment.job
-    with _connected(client, assignment.in_spark):
+    with _connected(session):
         try:
             if client.shards > 1:
                 client.decide(())  # This frees what a failed attempt left staged.
@@ -111,25 +112,8 @@ def _join(client: DeferringClient, assignment: Assignment, rank: int) -> WorkerS
         client.ask_coordinator(protocol.await_finish(generation, rank))
         time.sleep(_COPY_SECONDS)
         raise LostError(f"worker {rank} finished, but its result never reached the driver")
-    client.exchange(_for_other_shards(client, join))
+    client.exchange(client.for_other_shards(join))
     return WorkerStart(*start)
-
-
-def _finish(session: WorkerSession, worker: Worker) -> None:
-    """Commit the pushes since the last clock as a step of their own, and tell every shard that the worker is done."""
-    client = session.client
-    generation = session.assignment.job
-    with worker.phase("push"), client.lock():
-        if client.pending:
-            client.ask_all(protocol.leave(generation, worker.rank))  # The clock may wait for workers in a collective.
-            worker.clock()
-        finish = protocol.finish(generation, worker.rank, session.take_state())
-        client.flush(lambda _: finish, _for_other_shards(client, protocol.finish(generation, worker.rank, {})))
-
-
-def _for_other_shards(client: DeferringClient, operation: Operation) -> list[list[Operation]]:
-    """Return requests that put an operation to every shard but the coordinator."""
-    return [[], *[[operation]] * (client.shards - 1)]
 
 
 def _replay_fault(session: WorkerSession, error: Exception) -> str | None:
@@ -142,18 +126,21 @@ def _replay_fault(session: WorkerSession, error: Exception) -> str | None:
 
 
 @contextlib.contextmanager
-def _connected(client: DeferringClient, in_spark: bool) -> Iterator[None]:
-    """Keep the client connected for a `with` block, and in a Spark task hold a lease too.
+def _connected(session: WorkerSession) -> Iterator[None]:
+    """Keep the session connected for a `with` block, and in a Spark task hold a lease too.
 
     A lease is an idle connection to the coordinator, whose end tells each side that the other is gone. The kernel keeps
     it alive, so code that holds the GIL can't lose it.
     """
-    with contextlib.ExitStack() as stack, contextlib.closing(client):
+    client = session.store_client
+    with contextlib.ExitStack() as stack, contextlib.closing(client), contextlib.closing(session):
         client.connect()
-        if in_spark:
+        if session.assignment.in_spark:
             lease = stack.enter_context(contextlib.closing(SocketLink(client.address, 0, client.client_id)))
             released = threading.Event()
-            watcher = threading.Thread(target=_watch, args=(lease, client, released), name="sparkps-lease", daemon=True)
+            watcher = threading.Thread(
+                target=_watch, args=(lease, session, released), name="sparkps-lease", daemon=True
+            )
             watcher.start()
             stack.callback(watcher.join)
             stack.callback(lease.interrupt)
@@ -161,11 +148,11 @@ def _connected(client: DeferringClient, in_spark: bool) -> Iterator[None]:
         yield
 
 
-def _watch(lease: SocketLink, client: DeferringClient, released: threading.Event) -> None:
+def _watch(lease: SocketLink, session: WorkerSession, released: threading.Event) -> None:
     """Stop the worker if its lease ends before it is `released`."""
     lease.await_close()
     if not released.is_set():
-        client.interrupt()
+        session.interrupt()
         if not released.wait(_ORPHAN_SECONDS):  # Where the JVM outlives the driver's Python, nothing else ends a task.
             os._exit(1)
 
@@ -176,6 +163,8 @@ def _describe(error: Exception, who: str) -> dict[str, str]:
         return errors.describe(ArgumentError(str(error)))
     if isinstance(error, ReplayError):
         return errors.describe(WorkerError(str(error)))
+    if isinstance(error, RouteError):
+        return errors.describe(error)
     if isinstance(error, UnreachableError):
         return errors.describe(LostError(f"{who} {error}"))
     if isinstance(error, DataError | DivergedError | WorkerError | DeadlineError):

@@ -42,8 +42,8 @@ class Timings:
 
     def __init__(self, timed: bool) -> None:
         self.counts: defaultdict[str, int] = defaultdict(int)
-        self._origin = perf_counter_ns()
-        self._log = [self._origin]  # a moment, then for each span its phase's number and its end
+        self.origin = perf_counter_ns()
+        self._log = [self.origin]  # a moment, then for each span its phase's number and its end
         self._open = [_COMPUTE]  # the innermost last
         self._phases = {name: self._new_phase(number) for number, name in enumerate(_BUILT_IN_PHASES)}
         self._totals = np.zeros(0, np.int64)  # by number, without the log
@@ -91,7 +91,7 @@ class Timings:
         """Return the stretches of time so far, for the timeline."""
         self._add_up()
         numbers, ends = np.concatenate(self._spans).T
-        return Spans(list(self._phases), numbers.astype(np.int32), ends - self._origin)
+        return Spans(list(self._phases), numbers.astype(np.int32), ends - self.origin)
 
     def _new_phase(self, number: int) -> "_Phase":
         return _Phase(number, self._log, self._open, self._add_up)

@@ -1,7 +1,6 @@
 """`Worker`: what a user's function gets in `store.run` and `store.map_partitions`."""
 
 import contextlib
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,19 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from sparkps.client.checks import as_array
-from sparkps.client.table import KeyedTable, Table, handle_for, require_keyed
-from sparkps.client.transfers import Pull, Selection
-from sparkps.client.worker_session import WorkerSession
+from sparkps.client.key_route import KeyRoute
+from sparkps.client.table import KeyedTable, Table, require_keyed
+from sparkps.client.worker_session import Pulls, WorkerSession
 from sparkps.errors import ArgumentError, require
 from sparkps.jit import Array
-from sparkps.store import checked_arithmetic, protocol
-from sparkps.store.buffers import size_of
-from sparkps.store.collectives import Combiner
-from sparkps.store.functions import pack, portable, unpack
+from sparkps.store import protocol
+from sparkps.store.all_reduce import ALL_REDUCE
+from sparkps.store.collectives import Combiner, Reduction
+from sparkps.store.functions import pack
+from sparkps.store.partition import Partition
 from sparkps.store.spec import TableSpec, table_dtype
 
 Work = Callable[["Worker", Any], Any]  # of a worker and the batches of its input
-_SPLIT_FROM = 1 << 14  # values in an `all_reduce`, from which all shards share the work
 
 
 class Worker:
@@ -54,9 +53,7 @@ class Worker:
         self._session = session
         self._client = session.client
         self._job = session.assignment.job
-        self._shards_are_local = bool(session.assignment.local)
         self._tables: dict[str, Table] = {}
-        self._packed: dict[Combiner, Array] = {}
 
     def __repr__(self) -> str:
         return f"Worker(rank={self.rank}, size={self.size}, step={self._client.step})"
@@ -83,9 +80,7 @@ class Worker:
         """
         require(isinstance(name, str), f"worker.table takes a table's name, not {name!r}")
         if name not in self._tables:
-            with self._client.lock():
-                packed = self._client.ask_coordinator(protocol.describe(name))
-            table = handle_for(self._client, unpack(packed))
+            table = self._session.table(name)
             self._tables[name] = table
             if table.residual is not None:
                 self._session.track_residual(name, table.residual)
@@ -115,11 +110,49 @@ class Worker:
         self._require_run("keyed")
         row_shape = () if columns is None else (columns,)
         spec = TableSpec(name, None, row_shape, table_dtype(dtype), serial=-1, **options)
-        if self.rank == 0:
-            with self._client.lock():
-                self._client.ask_all(protocol.ensure(name, pack(spec)))
-        self.all_reduce(0)  # The others wait here until the table exists.
+        self._session.declare(spec)
         return self.keyed_table(name)
+
+    def resolve(self, table: KeyedTable, keys: ArrayLike) -> ArrayLike:
+        """Return a stand-in for keys that later steps will use again, so that those steps move values alone.
+
+        Give it as the keys of `table.push`, `clock` and `pull`, for this table or any other keyed one. Every worker
+        must make the same calls of `resolve`, and all must push with the n-th stand-in in the same steps.
+
+        It saves something only with `placement="workers"`, and only for tables of floats without `admit_after`,
+        `max_age` or error feedback. It makes the keys' rows at once. A worker keeps up to 1 GiB for it, and further
+        keys travel as usual.
+
+        Args:
+            table: A handle from this worker.
+            keys: This worker's keys, in one dimension. Don't change them afterwards.
+        """
+        self._require_run("resolve")
+        require(
+            isinstance(table, KeyedTable) and np.ndim(keys) == 1, "resolve takes a keyed table, then a list of keys"
+        )
+        return self._session.resolve(table, keys)
+
+    def discard(self, *names: str) -> None:
+        """Say that nothing reads some tables after the run, so that shards in the workers needn't send them back.
+
+        Every worker must make the same call. After the run, such a table has the rows of an earlier step, or is gone.
+
+        Args:
+            *names: The tables' names. One that no table has is ignored.
+        """
+        self._require_run("discard")
+        self._session.discarded.update(names)
+
+    def map_shards(self, fn: Callable[[int, dict[str, Partition]], Any]) -> list[Any]:
+        """Call a function on every shard, as `store.map_shards` does, and return their answers.
+
+        Args:
+            fn: A function of the shard's index and of its partitions, by their tables' names.
+        """
+        require(callable(fn), f"map_shards takes a function, not {fn!r}")
+        with self._client.lock():
+            return self._client.read_all(protocol.visit(pack(fn)))
 
     # Steps
 
@@ -134,15 +167,21 @@ class Worker:
             The rows of each pair, in order.
         """
         self._require_run("clock")
-        if not all(isinstance(pull, tuple) and len(pull) == 2 and isinstance(pull[0], Table) for pull in pulls):
-            raise ArgumentError("each argument of clock must be a pair (table, keys)")
-        client = self._client
-        planned = [Pull(Selection(table.spec, client.shards, keys)) for table, keys in pulls]
-        reads = [[pull.requests[shard][0] for pull in planned] for shard in range(client.shards)]
-        report = self._session.take_report()
-        with client.timings.phase("pull" if pulls else "push"), client.lock():
-            answers = self._session.end_step(reads, report)
-            return [pull.result([[reply[i]] for reply in answers]) for i, pull in enumerate(planned)]
+        return self._session.clock(_checked(pulls, "clock"))
+
+    def pull(self, *pulls: tuple[Table, ArrayLike | None]) -> list[Array]:
+        """Pull as `clock` does, without ending the step. Every unfinished worker must make the call.
+
+        With `placement="workers"` the rows come in stages, while `table.pull` asks every shard itself.
+
+        Args:
+            *pulls: Pairs `(table, keys)`. They may differ between the workers.
+
+        Returns:
+            The rows of each pair, in order.
+        """
+        self._require_run("pull")
+        return self._session.pull(_checked(pulls, "pull"))
 
     def resume(self) -> None:
         """Go straight to the committed step after a recovery, in place of replaying the earlier ones.
@@ -181,13 +220,12 @@ class Worker:
         `clock` and the collectives notice that by themselves, but pulls don't. So call this in a loop that only polls
         a table, which could otherwise wait forever for pushes that will never come. It costs one round trip.
         """
-        with self._client.lock():
-            self._client.ask_coordinator(protocol.status(self._job))
+        self._session.ask_store(protocol.status(self._job))
 
     # Collectives
 
     def all_reduce(self, values: ArrayLike) -> Any:
-        """Return the sum of the values that all unfinished workers give, added up in the order of their ranks.
+        """Return the sum of the values that all unfinished workers give, added up in an order that their ranks fix.
 
         Every unfinished worker must make the same call.
 
@@ -199,9 +237,8 @@ class Worker:
             raise ArgumentError(f"all_reduce takes numbers, not {array.dtype}")
         flat = array.reshape(-1)
         require(np.isfinite(flat).all(), "the values for all_reduce aren't all finite")
-        pieces = np.array_split(flat, self._client.shards) if flat.size >= _SPLIT_FROM else [flat]
-        sums = self.combine(all_reduce, [[array.shape, piece] for piece in pieces])
-        return np.concatenate(sums).reshape(array.shape)[()]
+        self._require_run("all_reduce or combine")
+        return self._session.reduce(ALL_REDUCE, [array.shape, flat], None).reshape(array.shape)[()]
 
     def combine(self, fn: Combiner, parts: Sequence[Any], plain_bytes: int | None = None) -> list[Any]:
         """Have the shards run a function on what all unfinished workers send, and return its answers.
@@ -221,25 +258,38 @@ class Worker:
             One answer for each part.
         """
         self._require_run("all_reduce or combine")
-        client = self._client
-        require(0 < len(parts) <= client.shards, f"combine takes a part for each of 1 to {client.shards} shards")
+        shards = self._client.shards
+        require(0 < len(parts) <= shards, f"combine takes a part for each of 1 to {shards} shards")
         require(callable(fn), "combine takes a function, then the parts")
-        name = f"{getattr(fn, '__name__', 'combine')}()"
-        packed = self._pack(fn)
-        parts = portable(list(parts), copy=self._shards_are_local)  # A socket makes the copies that a call doesn't.
-        report = self._session.take_report()
-        size = size_of(parts)
-        timings = client.timings
-        timings.counts["bytes before the codec"] += size if plain_bytes is None else plain_bytes
-        timings.counts["bytes after the codec"] += size
-        with timings.phase("pull"), client.lock():
-            batches = self._session.batches
-            if batches.has_new_mark:  # Other workers' steps may come to depend on these rows.
-                client.ask_coordinator(protocol.mark_input(self._job, self.rank, batches.take_mark()))
-            requests = [[protocol.combine(self._job, self.rank, name, packed, part, report)] for part in parts]
-            replies = client.exchange([*requests, *client.nothing[len(parts) :]], watch=True)[: len(parts)]
-            timings.round_trip(client.sent, max(held for ((_, held),) in replies))
-            return [portable(answer) if self._shards_are_local else answer for ((answer, _),) in replies]
+        return self._session.combine(fn, dict(enumerate(parts)), plain_bytes)
+
+    def reduce(self, reduction: Reduction, value: Any, plain_bytes: int | None = None) -> Any:
+        """Sum a value over all unfinished workers, have each shard work on its piece, and return their joint answer.
+
+        It is `combine` for values that can be summed on their way, so that no shard has to hold every worker's.
+        Every unfinished worker must make the same call.
+
+        Args:
+            reduction: A `ps.Reduction`, which has the functions for that.
+            value: This worker's value.
+            plain_bytes: As in `combine`.
+        """
+        self._require_run("reduce")
+        require(isinstance(reduction, Reduction), f"reduce takes a ps.Reduction, then a value, not {reduction!r}")
+        return self._session.reduce(reduction, value, plain_bytes)
+
+    def route(self, keys: ArrayLike) -> KeyRoute:
+        """Return the route for vectors that the shards' `memory` holds by key. Every worker must make the call.
+
+        A run has one route at a time, and no worker may return while others use it.
+
+        Args:
+            keys: This worker's distinct int64 keys, in one dimension.
+        """
+        self._require_run("route")
+        array = as_array(keys, "the keys for route")
+        require(array.ndim == 1 and array.dtype.kind == "i", "route takes an array of integers")
+        return self._session.route(array)
 
     # Progress
 
@@ -262,22 +312,12 @@ class Worker:
         """
         self._session.report(progress)
 
-    def _pack(self, fn: Combiner) -> Array:
-        """Pickle a function. One of a module is pickled once, but any other may carry values that have changed."""
-        if not isinstance(fn, types.FunctionType) or "<" in fn.__qualname__ or fn.__module__ == "__main__":
-            return pack(fn)
-        if fn not in self._packed:
-            self._packed[fn] = pack(fn)
-        return self._packed[fn]
-
     def _require_run(self, call: str) -> None:
         if not self._session.in_run:
             raise ArgumentError(f"{call} needs store.run; in map_partitions, a partition commits when it ends")
 
 
-def all_reduce(memory: dict[str, Any], parts: list[Any]) -> Array:
-    """Return the sum of the workers' arrays. A shard runs this for `Worker.all_reduce`, and its name is in errors."""
-    shapes = {tuple(shape) for shape, _ in parts}
-    if len(shapes) > 1:
-        raise ArgumentError(f"the workers gave all_reduce arrays of different shapes: {sorted(shapes)}")
-    return checked_arithmetic.add_up([values for _, values in parts], "the sum of all_reduce")
+def _checked(pulls: Pulls, call: str) -> Pulls:
+    if not all(isinstance(pull, tuple) and len(pull) == 2 and isinstance(pull[0], Table) for pull in pulls):
+        raise ArgumentError(f"each argument of {call} must be a pair (table, keys)")
+    return pulls

@@ -3,22 +3,36 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from sparkps.client import residuals
 from sparkps.client.assignment import Assignment, Outcome
 from sparkps.client.attempts import WriteOrigin
 from sparkps.client.deferring_client import DeferringClient
 from sparkps.client.inputs import Batches
+from sparkps.client.key_route import KeyRoute, ShardRoute
 from sparkps.client.local_rows import LocalRows
 from sparkps.client.replay import TRIAL_STEPS, Replay, ReplayError, StartMode
+from sparkps.client.shard_collectives import ShardCollectives
+from sparkps.client.table import Table, handle_for
+from sparkps.client.transfers import Pull, Selection
 from sparkps.errors import require
+from sparkps.jit import Array
 from sparkps.store import protocol
-from sparkps.store.functions import portable
+from sparkps.store.all_reduce import ALL_REDUCE
+from sparkps.store.buffers import size_of
+from sparkps.store.collectives import Combiner, Reduction
+from sparkps.store.functions import pack, portable, unpack
 from sparkps.store.protocol import Answers, Operation
 from sparkps.store.resume_state import Residuals, StepState, WorkerRecord, WorkerStart
+from sparkps.store.spec import TableSpec
 
+Answer = TypeVar("Answer")
+Pulls = Sequence[tuple[Table, ArrayLike | None]]
 _REPORT_SECONDS = 0.1  # as often as the driver looks
 _CHECKPOINT_POLL_SECONDS = 0.02
 
@@ -27,16 +41,28 @@ class WorkerSession:
     """A worker's client and input, all that commits with its steps besides pushes, and its way back after a recovery.
 
     `in_run` is false for a task of `map_partitions`, which has no steps.
+
+    Attributes:
+        store_client: The client that reaches the store.
+        client: The client that reaches the tables. Here it is the same one.
     """
 
-    def __init__(self, assignment: Assignment, rank: int, size: int, source: Iterator[Any], in_run: bool) -> None:
+    def __init__(
+        self, assignment: Assignment, rank: int, size: int, source: Iterator[Any], in_run: bool = True
+    ) -> None:
         self.assignment = assignment
         self.rank = rank
         self.size = size
         self.in_run = in_run
-        self.client = DeferringClient(assignment.address, assignment.local, f"job {assignment.serial}", rank)
+        generation = assignment.job if in_run else ""
+        self.client = DeferringClient(
+            assignment.address, assignment.local, f"job {assignment.serial}", rank, generation
+        )
+        self.store_client = self.client
         self.batches = Batches(source, rank, assignment.digest, assignment.ordered)
         self.replay: Replay | None = None  # while the function takes its committed steps again
+        self._collectives = ShardCollectives(self.client, assignment.job, rank, bool(assignment.local))
+        self.discarded: set[str] = set()  # the tables that nothing reads after the run
         self._attempt = secrets.token_hex(8)
         self._in_lockstep = False
         self._worker_state: dict[str, Any] = {}  # what this step has remembered
@@ -47,6 +73,46 @@ class WorkerSession:
         self._report: dict[str, Any] = {}
         self._report_unsent = False
         self._report_due = 0.0
+
+    def ask_store(self, operation: Operation[Answer]) -> Answer:
+        """Return the coordinator's answer to one operation."""
+        with self.store_client.lock():
+            return self.store_client.ask_coordinator(operation)
+
+    def finish(self) -> None:
+        """Commit the pushes since the last clock as a step of their own, and tell every shard that it is done."""
+        client = self.client
+        generation = self.assignment.job
+        with client.timings.phase("push"), client.lock():
+            if client.pending:
+                client.ask_all(protocol.leave(generation, self.rank))  # The clock may wait for workers in a collective.
+                self.clock(())
+            finish = protocol.finish(generation, self.rank, self.take_state())
+            client.flush(lambda _: finish, client.for_other_shards(protocol.finish(generation, self.rank, {})))
+
+    def interrupt(self) -> None:
+        """Break the connections, from another thread."""
+        self.store_client.interrupt()
+
+    def close(self) -> None:
+        """Free what the session holds beside `store_client`."""
+
+    # Tables
+
+    def table(self, name: str) -> Table:
+        """Return a new handle."""
+        return handle_for(self.client, unpack(self.ask_store(protocol.describe(name))))
+
+    def declare(self, spec: TableSpec) -> None:
+        """Make a table, unless its name is taken, and wait until it exists."""
+        if self.rank == 0:
+            with self.client.lock():
+                self.client.ask_all(protocol.ensure(spec.name, pack(spec)))
+        self.reduce(ALL_REDUCE, [(), np.zeros(1)], None)
+
+    def resolve(self, table: Table, keys: ArrayLike) -> ArrayLike:
+        """Return the keys, since the shards keep nothing for a worker."""
+        return keys
 
     # Recovery
 
@@ -119,13 +185,34 @@ class WorkerSession:
 
     # Steps
 
-    def end_step(self, reads: list[list[Operation]], report: dict[str, Any]) -> Answers:
-        """Commit this step, wait until the next may start, and read. The caller holds the client's lock."""
-        client = self.client
-        client.started = True
+    def clock(self, pulls: Pulls) -> list[Array]:
+        """Commit this step, wait until the next may start, and pull."""
+        report = self.take_report()
+        with self.client.timings.phase("pull" if pulls else "push"), self.client.lock():
+            return self._pull_with(pulls, lambda reads: self._end_step(reads, report))
+
+    def pull(self, pulls: Pulls) -> list[Array]:
+        """Pull from several tables in one round trip."""
+        with self.client.timings.phase("pull"), self.client.lock():
+            return self._pull_with(pulls, self.client.read)
+
+    def _pull_with(self, pulls: Pulls, ask: Callable[[list[list[Operation]]], Answers]) -> list[Array]:
+        shards = self.client.shards
+        planned = [Pull(Selection(table.spec, shards, keys)) for table, keys in pulls]
+        answers = ask([[pull.requests[shard][0] for pull in planned] for shard in range(shards)])
+        return [pull.result([[reply[i]] for reply in answers]) for i, pull in enumerate(planned)]
+
+    def _begin_clock(self) -> bool:
+        """Check that the function may end a step, and say whether that has counted already."""
+        self.client.started = True
         if self.assignment.start_mode is not StartMode.REPLAY:
             self._check_skipping()
-        if client.replaying:
+        return self.client.replaying
+
+    def _end_step(self, reads: list[list[Operation]], report: dict[str, Any]) -> Answers:
+        """Do the work of `clock`. The caller holds the client's lock."""
+        client = self.client
+        if self._begin_clock():
             answers = client.read(reads)
             self._end_replayed_step()
             self._count_step(lead=0, held=0)
@@ -145,9 +232,20 @@ class WorkerSession:
 
     def take_state(self) -> StepState:
         """Return what commits with this step apart from its pushes, and start the next step's afresh."""
-        state: StepState = {}
+        state = self._take_additions()
         if self.batches.has_new_mark:
             state["mark"] = self.batches.take_mark()
+        if self.client.finished:
+            return state
+        if self._residuals and residuals.are_small(self._residuals):
+            state["residuals"] = self._all_residuals()
+        elif self._residuals:  # Only workers in lockstep can be taken back to a state in which all residuals are known.
+            state["residuals"] = None if self._in_lockstep else {}
+        return state
+
+    def _take_additions(self) -> StepState:
+        """Return what this step has remembered and added to metrics, and start the next step's afresh."""
+        state: StepState = {}
         if self.client.finished:
             return state
         if self._worker_state:
@@ -157,11 +255,37 @@ class WorkerSession:
             with self._metrics_lock:
                 state["added"] = self._metrics.added
                 self._metrics = WorkerRecord()
-        if self._residuals and residuals.are_small(self._residuals):
-            state["residuals"] = self._all_residuals()
-        elif self._residuals:  # Only workers in lockstep can be taken back to a state in which all residuals are known.
-            state["residuals"] = None if self._in_lockstep else {}
         return state
+
+    # Collectives
+
+    def combine(self, fn: Combiner, parts: Mapping[int, Any], plain_bytes: int | None) -> list[Any]:
+        """Take part in `Worker.combine`, with these parts by shard."""
+        with self.client.timings.phase("pull"), self.client.lock():
+            self._before_collective(list(parts.values()), plain_bytes)
+            return self._collectives.combine(fn, parts, self.take_report())
+
+    def reduce(self, reduction: Reduction, value: Any, plain_bytes: int | None) -> Any:
+        """Take part in `Worker.reduce`."""
+        with self.client.timings.phase("pull"), self.client.lock():
+            self._before_collective(value, plain_bytes)
+            return self._collectives.reduce(reduction, value, self.take_report())
+
+    def route(self, keys: Array) -> KeyRoute:
+        """Take part in `Worker.route`."""
+        return ShardRoute(lambda fn, parts: self.combine(fn, dict(enumerate(parts)), None), self.client.shards, keys)
+
+    def _before_collective(self, value: Any, plain_bytes: int | None) -> None:
+        """Count the bytes of a contribution, and mark the rows that other workers' steps may come to depend on."""
+        size = size_of([value])
+        counts = self.client.timings.counts
+        counts["bytes before the codec"] += size if plain_bytes is None else plain_bytes
+        counts["bytes after the codec"] += size
+        self._mark_input()
+
+    def _mark_input(self) -> None:
+        if self.batches.has_new_mark:
+            self.ask_store(protocol.mark_input(self.assignment.job, self.rank, self.batches.take_mark()))
 
     # Reports
 
@@ -225,8 +349,7 @@ class WorkerSession:
                 residuals.restore(table, residual, self._saved_residuals)
 
     def _committed_state(self, rank: int) -> dict[str, Any]:
-        with self.client.lock():
-            return portable(self.client.ask_coordinator(protocol.recall(self.assignment.job, int(rank))))
+        return portable(self.ask_store(protocol.recall(self.assignment.job, int(rank))))
 
     def _all_residuals(self) -> Residuals:
         return self._saved_residuals | residuals.copy_of(self._residuals)

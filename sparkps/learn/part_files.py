@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from sparkps.client.store import Store
+from sparkps.client.worker import Worker
 from sparkps.errors import DataError, LimitError, SparkPSError
 from sparkps.io import row_files
 from sparkps.io.directory import Directory
@@ -52,7 +52,7 @@ class PartFiles:
         self.files = files
 
     @staticmethod
-    def write(store: Store, folder: Directory, row_bytes: int, make_batches: BatchMaker) -> "PartFiles":
+    def write(worker: Worker, folder: Directory, row_bytes: int, make_batches: BatchMaker) -> "PartFiles":
         """Have each shard write the batches that it makes of its partitions. A failure leaves no files."""
         data = folder / _DATA
         rows_a_file = max(1, PART_BYTES // row_bytes)
@@ -63,7 +63,7 @@ class PartFiles:
 
         data.create()
         try:
-            written = store.map_shards(write_files)
+            written = worker.map_shards(write_files)
         except SparkPSError:
             with contextlib.suppress(SparkPSError):
                 data.remove()

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sparkps.errors import require
 from sparkps.jit import Array
+from sparkps.kernels.elementary import exp
 from sparkps.learn.data.classes import ABSENT_MARGIN, Classes, ClassLayout
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.local_frames import batches_of
@@ -313,5 +314,5 @@ def probabilities(margins: Array) -> Array:
     """Return the softmax of each row of margins. A single column is the log odds of the second of two classes."""
     if margins.shape[1] == 1:
         margins = np.hstack([np.zeros_like(margins), margins])
-    powers = np.exp(margins - margins.max(axis=1, keepdims=True))
+    powers = exp(margins - margins.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)

@@ -24,6 +24,7 @@ class Training(NamedTuple):
 
     work: Work  # what each worker runs; it is pickled for them
     collect: Callable[[list[Any]], Any]  # makes the fit's result from the workers' results, which come in rank order
+    any_order: bool = False  # whether the order of the workers changes no sum, so that those on one host may sum first
 
 
 class Trainer(Protocol):

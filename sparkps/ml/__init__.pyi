@@ -178,9 +178,9 @@ class _StoreParamsAccessors:
     def setNumShards(self, value: int | None) -> Self:
         """Set `numShards`: shards of the parameter store; by default set by the number of workers."""
     def getPlacement(self) -> str:
-        """Return `placement`: where shards live: driver, barrier or auto."""
+        """Return `placement`: where shards live: workers, driver, barrier or auto."""
     def setPlacement(self, value: str) -> Self:
-        """Set `placement`: where shards live: driver, barrier or auto."""
+        """Set `placement`: where shards live: workers, driver, barrier or auto."""
     def getCheckpointDir(self) -> str | None:
         """Return `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
     def setCheckpointDir(self, value: str | os.PathLike[str] | None) -> Self:
@@ -239,6 +239,10 @@ class _GBTParamsAccessors:
         """Return `subsamplingRate`: the fraction of the rows that each tree learns from."""
     def setSubsamplingRate(self, value: float) -> Self:
         """Set `subsamplingRate`: the fraction of the rows that each tree learns from."""
+    def getSamplingMethod(self) -> str:
+        """Return `samplingMethod`: how subsamplingRate picks rows: uniform, or gradient, which prefers large gradients and corrects for that."""
+    def setSamplingMethod(self, value: str) -> Self:
+        """Set `samplingMethod`: how subsamplingRate picks rows: uniform, or gradient, which prefers large gradients and corrects for that."""
     def getFeatureSubsetStrategy(self) -> str:
         """Return `featureSubsetStrategy`: features tried at a node: all, sqrt, log2, onethird, n or a fraction."""
     def setFeatureSubsetStrategy(self, value: str) -> Self:
@@ -520,7 +524,7 @@ class FMClassifier(
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
-        placement: where shards live: driver, barrier or auto. Defaults to 'auto'.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
 
     Examples:
@@ -699,7 +703,7 @@ class FMRegressor(
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
-        placement: where shards live: driver, barrier or auto. Defaults to 'auto'.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
 
     Examples:
@@ -820,6 +824,7 @@ class GBTClassificationModel(
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
         subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
         earlyStoppingRounds: int | None = None,
@@ -882,6 +887,8 @@ class GBTClassifier(
             the data.
         minInfoGain: the least fall in the variance of a node's targets, as in MLlib. Defaults to 0.0.
         subsamplingRate: the fraction of the rows that each tree learns from. Defaults to 1.0.
+        samplingMethod: how subsamplingRate picks rows: uniform, or gradient, which prefers large
+            gradients and corrects for that. Defaults to 'uniform'.
         featureSubsetStrategy: features tried at a node: all, sqrt, log2, onethird, n or a fraction.
             Defaults to 'all'.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
@@ -899,7 +906,7 @@ class GBTClassifier(
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
-        placement: where shards live: driver, barrier or auto. Defaults to 'auto'.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
 
     Examples:
@@ -937,6 +944,7 @@ class GBTClassifier(
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
         subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
         earlyStoppingRounds: int | None = None,
@@ -980,6 +988,7 @@ class GBTClassifier(
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
         subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
         earlyStoppingRounds: int | None = None,
@@ -1040,6 +1049,7 @@ class GBTRegressionModel(
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
         subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
         earlyStoppingRounds: int | None = None,
@@ -1096,6 +1106,8 @@ class GBTRegressor(
             the data.
         minInfoGain: the least fall in the variance of a node's targets, as in MLlib. Defaults to 0.0.
         subsamplingRate: the fraction of the rows that each tree learns from. Defaults to 1.0.
+        samplingMethod: how subsamplingRate picks rows: uniform, or gradient, which prefers large
+            gradients and corrects for that. Defaults to 'uniform'.
         featureSubsetStrategy: features tried at a node: all, sqrt, log2, onethird, n or a fraction.
             Defaults to 'all'.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
@@ -1111,7 +1123,7 @@ class GBTRegressor(
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
-        placement: where shards live: driver, barrier or auto. Defaults to 'auto'.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
 
     Examples:
@@ -1147,6 +1159,7 @@ class GBTRegressor(
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
         subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
         earlyStoppingRounds: int | None = None,
@@ -1186,6 +1199,7 @@ class GBTRegressor(
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
         subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
         earlyStoppingRounds: int | None = None,
@@ -1254,7 +1268,7 @@ class LinearRegression(
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
-        placement: where shards live: driver, barrier or auto. Defaults to 'auto'.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
         initialModel: a model to continue from; see setInitialModel.
 
@@ -1440,7 +1454,7 @@ class LogisticRegression(
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
-        placement: where shards live: driver, barrier or auto. Defaults to 'auto'.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
         initialModel: a model to continue from; see setInitialModel.
 
@@ -1624,7 +1638,7 @@ class Word2Vec(_Word2VecAccessors, _Word2VecParamsAccessors, _StoreParamsAccesso
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
-        placement: where shards live: driver, barrier or auto. Defaults to 'auto'.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
 
     Examples:

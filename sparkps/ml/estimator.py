@@ -30,7 +30,6 @@ class _FitResult(NamedTuple):
     model: Any  # as the trainer collects it, without Spark
     history: dict[str, Any]
     record: RunRecord
-    shards: int
 
 
 class StoreEstimator(StoreParams, Persistent, Estimator):
@@ -60,7 +59,7 @@ class StoreEstimator(StoreParams, Persistent, Estimator):
         started = time.perf_counter_ns()
         result = self._train(dataset)
         model = self._copyValues(self.model_class.from_predictor(result.model, self.uid))
-        summary = summarize(result.history, result.record, result.shards, time.perf_counter_ns() - started)
+        summary = summarize(result.history, result.record, time.perf_counter_ns() - started)
         model.summary = self._summarize(summary, model, dataset)
         return model
 
@@ -70,13 +69,17 @@ class StoreEstimator(StoreParams, Persistent, Estimator):
     def _run(self, rows: DataFrame, trainer: Trainer) -> _FitResult:
         get = self.getOrDefault
         where = PlacementOptions(
-            get("numWorkers"), get("numShards"), get("placement"), single_worker_max_bytes=self._single_worker_max_bytes
+            get("numWorkers"),
+            get("numShards"),
+            get("placement"),
+            single_worker_max_bytes=self._single_worker_max_bytes,
+            suits_workers=self._consistency() == BSP(),
         )
         fit = Fit(f"{type(self).__name__}.fit", rows, where, get("checkpointDir"))
         partitioner = partial(partitioning.for_workers, scheme=self._scheme(fit))
         match = ResumeMatch.PARTITIONS if self._depends_on_partitioning else ResumeMatch.ROWS
         record, (model, history) = fit.run(trainer, self._consistency(), partitioner, match)
-        return _FitResult(model, history, record, fit.shards)
+        return _FitResult(model, history, record)
 
     def _scheme(self, fit: Fit) -> str:
         """Return how the rows go to the workers, as a scheme of `partitioning.for_workers`."""

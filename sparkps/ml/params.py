@@ -160,7 +160,7 @@ class StoreParams(DeclaredParams):
     seed = Option(0, integer(), "the random seed")
     numWorkers = Option(None, integer(1), "workers that train at once; by default the data sets it, up to the slots")
     numShards = Option(None, integer(1), "shards of the parameter store; by default set by the number of workers")
-    placement = Option("auto", choice(*PLACEMENTS), "where shards live: driver, barrier or auto")
+    placement = Option("auto", choice(*PLACEMENTS), "where shards live: workers, driver, barrier or auto")
     checkpointDir = Option(None, path, "a folder that all executors reach, for checkpoints and for large models")
 
 

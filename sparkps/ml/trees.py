@@ -59,6 +59,11 @@ class _GBTParams(SupervisedParams):
     )
     minInfoGain = Option(0.0, number(), "the least fall in the variance of a node's targets, as in MLlib")
     subsamplingRate = Option(1.0, number(0, 1, above=True), "the fraction of the rows that each tree learns from")
+    samplingMethod = Option(
+        "uniform",
+        choice("uniform", "gradient"),
+        "how subsamplingRate picks rows: uniform, or gradient, which prefers large gradients and corrects for that",
+    )
     featureSubsetStrategy = Option(
         "all", _strategy, "features tried at a node: all, sqrt, log2, onethird, n or a fraction"
     )
@@ -195,6 +200,7 @@ class _GBTEstimator(SupervisedEstimator):
             min_hessian=get("minChildWeight"),
             min_gain=get("minInfoGain"),
             row_fraction=get("subsamplingRate"),
+            sampling=get("samplingMethod"),
             feature_subset=get("featureSubsetStrategy"),
             histogram_bits=get("histogramBits"),
             seed=get("seed"),

@@ -15,10 +15,10 @@ from sparkps.errors import LimitError, SparkPSError, UnreachableError
 from sparkps.jit import Array
 from sparkps.net import tcp, tls
 from sparkps.net.redaction import holds_secret, redact_logs
+from sparkps.net.server import LOOPBACK, Service
 from sparkps.net.wire import BROKEN, Channel
 from sparkps.settings import Settings
 from sparkps.store.protocol import Operation
-from sparkps.store.shard import Shard
 
 _WATCH_SECONDS = 0.005
 
@@ -63,6 +63,13 @@ class Link:
         """
         raise NotImplementedError
 
+    def interrupt(self) -> None:
+        """Break the link from another thread, if a call on it can block."""
+
+    def own_host(self) -> str:
+        """Return the address of the interface by which this machine reaches the shard."""
+        return LOOPBACK
+
     def close(self) -> None:
         """End the link. The shard then drops what this client has staged and not committed."""
         raise NotImplementedError
@@ -75,7 +82,7 @@ class Link:
 class DirectLink(Link):
     """A link to a shard in this process, which works on the caller's thread."""
 
-    def __init__(self, shard: Shard, client_id: str) -> None:
+    def __init__(self, shard: Service, client_id: str) -> None:
         self._shard = shard
         self._client_id = client_id
         self._operations: Sequence[Operation] = ()
@@ -104,6 +111,7 @@ class SocketLink(Link):
     def __init__(self, address: Address, index: int, client_id: str) -> None:
         host, port = address.shards[index]
         settings = address.settings
+        self._lease = settings.lease
         self._name = f"shard {index} at {host}:{port}"
         try:
             connection = socket.create_connection((host, port), settings.connect_timeout)
@@ -126,7 +134,7 @@ class SocketLink(Link):
                 "check spark.sparkps.host and spark.sparkps.ports"
             ) from None
         # The shard's own deadlines come first, since its errors name the worker that it waited for.
-        connection.settimeout(max(settings.timeout, settings.meeting_timeout) + settings.connect_timeout)
+        tcp.limit_waits(connection, max(settings.timeout, settings.meeting_timeout) + settings.connect_timeout)
 
     def send(self, operations: Sequence[Operation]) -> None:
         """Write the request to the socket."""
@@ -155,13 +163,22 @@ class SocketLink(Link):
             raise self._loss_error(error) from None
         return reply if isinstance(reply, list) else errors.rebuild(reply["error"])
 
+    def own_host(self) -> str:
+        """Return the address at this end of the socket."""
+        return str(self.channel.socket.getsockname()[0])
+
+    def hand_over(self) -> Channel:
+        """Return the channel, for a peer that may leave messages unread for as long as it computes."""
+        tcp.hold_lease(self.channel.socket, self._lease, sending=False)
+        return self.channel
+
     def await_close(self) -> None:
         """Block, with no deadline, until the connection ends or `interrupt` is called.
 
         Only `close` may follow.
         """
         with contextlib.suppress(OSError):
-            self.channel.socket.settimeout(None)
+            tcp.limit_waits(self.channel.socket, None)
             while socket.socket.recv(self.channel.socket, 4096):  # beneath any TLS
                 pass
 
@@ -185,7 +202,7 @@ class SocketLink(Link):
             return UnreachableError(
                 f"lost the connection to {self._name} ({error}): its machine was silent for spark.sparkps.lease"
             )
-        if isinstance(error, TimeoutError):
+        if isinstance(error, TimeoutError | BlockingIOError):
             return UnreachableError(f"{self._name} didn't answer within spark.sparkps.timeout")
         # Under TLS, many Pythons report the kernel's time-out as a plain end of the stream.
         return UnreachableError(

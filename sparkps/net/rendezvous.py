@@ -76,7 +76,7 @@ class RendezvousClient:
     @property
     def own_host(self) -> str:
         """The address of the interface by which this machine reaches the server."""
-        return str(self._link.channel.socket.getsockname()[0])
+        return self._link.own_host()
 
     def set(self, key: str, value: object) -> None:
         """Give a key its value, and wake those who wait for it."""

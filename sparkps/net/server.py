@@ -126,6 +126,14 @@ class ShardServer(socketserver.ThreadingTCPServer):
             self._forget(request)
             raise
 
+    def converse(self, channel: Channel, client_id: str) -> None:
+        """Answer an authenticated client's requests, in the connection's thread, until the connection ends."""
+        while True:
+            received = channel.source.bytes
+            self._answer(channel, client_id)
+            if channel.source.bytes - received > _LARGE_REQUEST:
+                _release_when_idle(channel)
+
     def _serve(self, connection: socket.socket) -> None:
         """Authenticate a connection, and answer its requests until it ends."""
         settings = self.shard.settings
@@ -141,11 +149,7 @@ class ShardServer(socketserver.ThreadingTCPServer):
                 client_id = str(channel.receive())
                 # A client may idle for as long as it likes; keep-alives find dead ones.
                 connection.settimeout(None)
-                while True:
-                    received = channel.source.bytes
-                    self._answer(channel, client_id)
-                    if channel.source.bytes - received > _LARGE_REQUEST:
-                        _release_when_idle(channel)
+                self.converse(channel, client_id)
         except (*BROKEN, SparkPSError):
             pass  # The peer left or broke the protocol. That ends its connection and nothing else.
         finally:

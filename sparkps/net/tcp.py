@@ -4,8 +4,10 @@ import contextlib
 import errno
 import math
 import socket
+import struct
 
 _LONGEST = 32_767  # seconds; Linux takes no more for a keep-alive's timing
+_FOREVER = 2**31 - 1  # seconds
 
 
 def hold_lease(connection: socket.socket, seconds: float, sending: bool) -> None:
@@ -28,6 +30,21 @@ def hold_lease(connection: socket.socket, seconds: float, sending: bool) -> None
     for name, value in options.items():
         with contextlib.suppress(AttributeError, OSError):  # This platform lacks the option.
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def limit_waits(connection: socket.socket, seconds: float | None) -> None:
+    """Have a read or a write that makes no progress for so long raise a BlockingIOError or a TimeoutError.
+
+    None stands for no limit. Python's own time-out polls before every call. The kernel's costs nothing, but TLS would
+    take it for a cue to retry.
+    """
+    if type(connection) is not socket.socket:
+        connection.settimeout(seconds)
+        return
+    connection.settimeout(None)
+    interval = struct.pack("ll", *divmod(math.ceil(min(seconds or 0, _FOREVER) * 1e6), 10**6))
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, interval)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, interval)
 
 
 def lease_ended(error: Exception) -> bool:

@@ -26,17 +26,28 @@ class RunRecord(NamedTuple):
     recoveries: int = 0
     resumed_at: int = 0  # the step at which the last generation started
 
+    @property
+    def shards_in_workers(self) -> bool:
+        """Whether each worker held a shard."""
+        return self.outcomes[0].shard is not None
+
 
 def record_of(outcomes: list[Outcome], statuses: list[dict[str, Any]], description: str, opened: int) -> RunRecord:
     """Return the record of a run that has just closed, from its workers' outcomes and its shards' statuses."""
     coordinator = statuses[0]
+    in_workers = [
+        outcome.shard | {"spans": outcome.shard["spans"] + joined}
+        for outcome, joined in zip(outcomes, coordinator["joined"], strict=True)
+        if outcome.shard
+    ]
+    shards = in_workers or statuses
     return RunRecord(
         outcomes,
         description=description,
         opened=opened,
         closed=time.perf_counter_ns(),
-        aggregation=[status["aggregation"] for status in statuses],
-        aggregation_spans=[status["spans"] for status in statuses],
+        aggregation=[shard["aggregation"] for shard in shards],
+        aggregation_spans=[shard["spans"] for shard in shards],
         steps=coordinator["steps"],
         dropped=coordinator["dropped"],
         joined=coordinator["joined"],

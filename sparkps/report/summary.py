@@ -33,6 +33,7 @@ class TrainingSummary:
         history: The `"loss"` of each epoch or round, and the `"validation loss"` where there was validation.
         numWorkers: How many workers ran.
         numShards: How many shards held the tables.
+        shardsInWorkers: Whether those were in the workers, as with `placement="workers"`.
         counts: Bytes, steps and dropped pushes summed over the workers, and the greatest staleness.
         metrics: The times, in nanoseconds, and the counts, as a `ps.Metrics`. Its `names()` lists them.
         straggler: The rank of a worker that was slow for its rows, or None.
@@ -53,11 +54,12 @@ class TrainingSummary:
         [6]
     """
 
-    def __init__(self, history: dict[str, list[float]], times: Breakdown, shards: int) -> None:
+    def __init__(self, history: dict[str, list[float]], times: Breakdown, shards_in_workers: bool = False) -> None:
         self.history = history
         self._times = times
         self.numWorkers = len(times.workers)
-        self.numShards = shards
+        self.numShards = len(times.aggregation)
+        self.shardsInWorkers = shards_in_workers
         self.recoveries = times.recoveries
         self.resumedAt = times.resumed_at
         self.metrics = _metrics_of(times)
@@ -131,9 +133,9 @@ class TrainingSummary:
         Path(path).write_text(json.dumps(timeline.trace(self._times), separators=(",", ":")))
 
 
-def summarize(history: dict[str, list[float]], record: RunRecord, shards: int, wall_ns: int) -> TrainingSummary:
+def summarize(history: dict[str, list[float]], record: RunRecord, wall_ns: int) -> TrainingSummary:
     """Return the summary of a fit that has just ended. `wall_ns` is its whole length."""
-    return TrainingSummary(history, Breakdown.of(record, wall_ns), shards)
+    return TrainingSummary(history, Breakdown.of(record, wall_ns), record.shards_in_workers)
 
 
 def _in_seconds(nanoseconds: Sequence[float]) -> list[float]:

@@ -30,9 +30,12 @@ from sparkps.spark.connect import query
 from sparkps.spark.data import fingerprints
 from sparkps.spark.parameter_store import ParameterStore
 from sparkps.spark.run import placement, retries, runs, sizing
+from sparkps.spark.run.loan import LoanTerms
 from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop
 from sparkps.spark.run.runs import Launch, Watcher
 from sparkps.store.clock import Consistency
+from sparkps.store.lending import SNAPSHOT_FRACTION
+from sparkps.store.memory_limit import table_limit
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -49,6 +52,7 @@ class PlacementOptions(NamedTuple):
     placement: str = "auto"
     store: ParameterStore | None = None  # an open one, in place of `shards` and `placement`
     single_worker_max_bytes: int = 0  # the most bytes of input for which the default is one worker
+    suits_workers: bool = False  # whether the fit is under BSP, and is faster with its shards in the workers
 
 
 class ResumeMatch(enum.Enum):
@@ -73,13 +77,19 @@ class Fit:
         self._options = options
         self._checkpoint_dir = checkpoint_dir
         self._spark: SparkSession | None = rows.sparkSession if is_frame(rows) else None
-        if self._spark is None:
-            self._sizes = sizing.Sizes(options.workers or 1, options.shards or 1, options.placement)
+        where = "driver" if options.store else options.placement  # An open store needs no more slots.
+        if self._spark is not None:
+            self._sizes = sizing.choose(
+                rows, options.workers, options.shards, where, options.single_worker_max_bytes, options.suits_workers
+            )
+        elif where == "workers":
+            self._sizes = sizing.in_workers(options.workers or 1, options.shards)
         else:
-            where = "driver" if options.store else options.placement  # An open store needs no more slots.
-            self._sizes = sizing.choose(rows, options.workers, options.shards, where, options.single_worker_max_bytes)
+            self._sizes = sizing.Sizes(options.workers or 1, options.shards or 1, where)
         self.workers = self._sizes.workers
-        self.shards = options.store.num_shards if options.store else self._sizes.shards
+        self._loan = None
+        if (options.store or self._sizes).placement == "workers":
+            self._loan = LoanTerms(required=options.store is not None or options.placement == "workers")
 
     def may_coalesce(self) -> bool:
         """Say whether it costs little to compute the rows in the workers' tasks alone, as a `coalesce` has it."""
@@ -91,11 +101,15 @@ class Fit:
         self, trainer: Trainer, consistency: Consistency, partitioner: Partitioner, match: ResumeMatch
     ) -> tuple[RunRecord, Any]:
         """Train, and return the run's record and what the trainer has collected."""
+        if self._loan:
+            placement.require_lockstep(consistency)
         store = self._options.store
         settings = store.launcher.settings if store else placement.settings_of(self._spark)
         partitions = partitioner(self._rows, self.workers)
         identity = self._identity(trainer, consistency, partitions, match)
-        part = DriverPart(self._name, trainer, consistency, self._checkpoint_dir, identity, self._resources(settings))
+        part = DriverPart(
+            self._name, trainer, consistency, self._checkpoint_dir, identity, self._resources(settings), self._loan
+        )
         with retries.as_user_error():
             if store:
                 return self._in_store(store, part, partitions)
@@ -120,7 +134,12 @@ class Fit:
         if self._checkpoint_dir is not None:
             parts_folder = Directory(self._checkpoint_dir) / f"model-{secrets.token_hex(8)}"
         max_bytes = sizing.model_limit(self._spark, settings)
-        limit = ModelLimit(max_bytes, parts_folder, self._sizes.placement == "barrier")
+        limit = ModelLimit(max_bytes, parts_folder, self._sizes.placement != "driver")
+        if self._loan:
+            room = int((1 - SNAPSHOT_FRACTION) * (settings.max_table_bytes or table_limit(1, 1)))
+            # Under "auto", any model is collected that the driver has room for, as with shards on the driver.
+            is_lenient = not (self._loan.required or parts_folder or spark_internals.is_connect(self._spark))
+            limit = ModelLimit(room if is_lenient else max_bytes, parts_folder, True, room)
         return Resources(sizing.task_cpus(self._spark), limit)
 
     def _in_store(self, store: ParameterStore, part: DriverPart, partitions: Any) -> tuple[RunRecord, Any]:
@@ -160,6 +179,7 @@ class DriverPart(NamedTuple):
     checkpoint_dir: str | os.PathLike[str] | None
     identity: str | None = None  # as in `Launch`
     resources: Resources = Resources()
+    loan: LoanTerms | None = None  # as in `Launch`
 
     def run(
         self, store: ParameterStore, partitions: Any, workers: int, watch: Watcher | None = None
@@ -170,7 +190,10 @@ class DriverPart(NamedTuple):
             with launcher.detect_shard_loss():
                 tables = _FitTables(store, self.trainer, self.resources)
             description = f"sparkps: {self.name}"
-            launch = Launch(tables.training.work, workers, self.consistency, description, self.identity, tables.renew)
+            loan = self.loan and self.loan._replace(any_order=tables.training.any_order)
+            launch = Launch(
+                tables.training.work, workers, self.consistency, description, self.identity, tables.renew, loan
+            )
             record = runs.run(launcher, partitions, launch, watch, checkpoints)
             with launcher.detect_shard_loss():
                 return record, tables.training.collect([outcome.result for outcome in record.outcomes])

@@ -25,8 +25,9 @@ from sparkps.settings import PREFIX, PROPERTIES
 from sparkps.spark.cluster.sessions import require_context
 from sparkps.spark.run import retries, runs
 from sparkps.spark.run.launch import Launcher
+from sparkps.spark.run.loan import LoanTerms
 from sparkps.spark.run.map_partitions import map_partitions
-from sparkps.spark.run.placement import ShardGroup, Shards, resolve, settings_of
+from sparkps.spark.run.placement import ShardGroup, Shards, resolve, settings_of, warn_of_unused_shards
 from sparkps.store import protocol
 from sparkps.store.clock import BSP, Consistency
 from sparkps.store.codec import Codec
@@ -53,14 +54,16 @@ class ParameterStore:
     Args:
         spark: A classic session. Without one, everything runs on this machine, and workers are threads.
         placement: Where the shards live: "driver", or "barrier" for the tasks of a barrier stage, each of which holds
-            a task slot. "auto" takes "barrier" for several shards on a large cluster without dynamic allocation.
+            a task slot. With "workers", each `run` takes the tables from the driver to a shard in every worker, and
+            brings them back when it ends. "auto" takes "barrier" for several shards on a large cluster without dynamic
+            allocation, and otherwise "driver".
         num_shards: The number of shards, up to 1024. Each holds one partition of every table.
         processes: Whether shards on the driver are processes of their own, and not threads.
         settings: Values that override the `spark.sparkps.*` properties, by their short names, as in
             `{"timeout": "60s"}`.
 
     Attributes:
-        placement: "driver" or "barrier".
+        placement: "driver", "barrier" or "workers".
         num_shards: The number of shards.
         last_run: The steps, timings and recoveries of the last `run` that succeeded, or None.
         launcher: What starts jobs against the shards, for estimators and `ps.train`. It may change in any release.
@@ -87,10 +90,13 @@ class ParameterStore:
         require_context(spark, "a ParameterStore", "the estimators and ps.train work there")
         require_count("num_shards", num_shards)
         require(num_shards <= MAX_SHARDS, f"num_shards is {num_shards}; the limit is {MAX_SHARDS}")
-        require(not (processes and placement == "barrier"), 'processes=True is for placement="driver"')
+        require(not processes or placement not in ("barrier", "workers"), 'processes=True is for placement="driver"')
         if processes and placement == "auto":
             placement = "driver"
         placement = resolve(spark, placement, num_shards)
+        if placement == "workers":
+            warn_of_unused_shards(num_shards, 1)
+            num_shards = 1
         overrides = settings or {}
         unknown = sorted(set(overrides) - set(PROPERTIES))
         require(not unknown, f"unknown settings {unknown}; there are {', '.join(PROPERTIES)}")
@@ -371,7 +377,8 @@ class ParameterStore:
             [[6], [6]]
         """
         require(callable(fn), f"run takes the data, then a function, not {fn!r}")
-        launch = runs.Launch(fn, num_workers, consistency or BSP(), "sparkps: run")
+        loan = LoanTerms() if self.placement == "workers" else None
+        launch = runs.Launch(fn, num_workers, consistency or BSP(), "sparkps: run", loan=loan)
         with (
             retries.as_user_error(),
             self.launcher.checkpoint_manager(checkpoint_dir) as manager,

@@ -11,6 +11,7 @@ from sparkps.jit import Array
 from sparkps.store.functions import Packed
 
 _SMALL = 32 << 10  # bytes, up to which numpy allocates faster
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
 def size_of(items: Iterable[Any]) -> int:
@@ -18,9 +19,11 @@ def size_of(items: Iterable[Any]) -> int:
     total = 0
     for item in items:
         kind = type(item)
+        if kind in _SCALARS:
+            continue
         if kind is np.ndarray or kind is Packed:
             total += item.nbytes
-        elif kind is list or kind is tuple:
+        elif kind is list or isinstance(item, tuple):
             total += size_of(item)
         elif kind is dict:
             total += size_of(item.values())
@@ -35,4 +38,4 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size <= _SMALL:
         return np.empty(shape, dtype)
-    return np.frombuffer(pa.allocate_buffer(size), dtype).reshape(shape)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size))

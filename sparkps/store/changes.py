@@ -5,6 +5,7 @@ coordinator is about to decide on it, or by the shards' vote (`sparkps.store.vot
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,14 @@ from sparkps.store.partition import Partition, PushSlice
 from sparkps.store.value_bounds import PushBound
 
 
-class StagedPush(NamedTuple):
+@dataclass(slots=True)
+class StagedPush:
     """One shard's slice of a push, which has been checked."""
 
     partition: Partition
     push_slice: PushSlice
     bound: PushBound
+    size: int  # the bytes of its keys and its payload
 
 
 class StagedUpdate(NamedTuple):
@@ -43,14 +46,19 @@ def checked_push(
     partition.check_keys(keys)
     spec = partition.spec
     codec = spec.codec_for(sparse)
-    rows = partition.size if keys is None else len(keys)
-    count = rows * spec.columns
+    count = (partition.size if keys is None else len(keys)) * spec.columns
     if not codec.fits(payload, count, spec.dtype):
         raise ArgumentError(f"a push to {spec.name!r} doesn't hold the {count} {spec.dtype} values due")
-    repeats = 1 if keys is None else max(1, len(keys))  # All of the keys may be the same.
-    if integers and keys is not None and len(keys) and partition.value_bound.is_heavy(largest * repeats):
-        repeats = _most_repeats(keys)
-    return StagedPush(partition, PushSlice(keys, codec, payload), PushBound(largest * repeats, integers))
+    size = 0
+    for array in payload:
+        size += array.nbytes
+    repeats = 1
+    if keys is not None and len(keys):
+        size += keys.nbytes
+        repeats = len(keys)  # All of the keys may be the same.
+        if integers and partition.value_bound.is_heavy(largest * repeats):
+            repeats = _most_repeats(keys)
+    return StagedPush(partition, PushSlice(keys, codec, payload), PushBound(largest * repeats, integers), size)
 
 
 def _most_repeats(keys: Array) -> int:

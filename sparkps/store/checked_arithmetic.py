@@ -97,15 +97,24 @@ def require_fit(result: int | float, what: str) -> int | float:
     return result
 
 
-def add_up(arrays: Sequence[Array], what: str) -> Array:
-    """Return the sum of arrays of one shape, in their order: int64 for integers, or else their widest float type."""
+def sum_in_float64(arrays: Sequence[Array]) -> Array:
+    """Return the sum of arrays of one shape, in their order. It may hold infinity or NaN."""
+    summed = np.zeros(arrays[0].shape)
+    with np.errstate(all="ignore"):
+        for array in arrays:
+            summed += array
+    return summed
+
+
+def add_up(arrays: Sequence[Array], what: str, types: Sequence[np.dtype] = ()) -> Array:
+    """Return the sum of arrays of one shape, in their order: int64 for integers, or else their widest float type.
+
+    If some of the arrays are sums already, `types` are those of all the terms, and count in place of the arrays'.
+    """
     if any(array.dtype.kind == "f" for array in arrays):
-        dtype = np.result_type(*arrays)
-        summed = np.zeros(arrays[0].shape)
+        dtype = np.result_type(*(types or arrays))
         with np.errstate(all="ignore"):
-            for array in arrays:
-                summed += array
-            summed = summed.astype(dtype, copy=False)
+            summed = sum_in_float64(arrays).astype(dtype, copy=False)
         fits = bool(np.isfinite(summed).all())
     else:
         dtype = np.dtype(np.int64)

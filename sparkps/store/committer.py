@@ -8,7 +8,7 @@ from sparkps import errors
 from sparkps.errors import LimitError, SparkPSError
 from sparkps.store import changes, trials
 from sparkps.store.changes import Change, StagedPush
-from sparkps.store.clock import CommitRecord
+from sparkps.store.clock import NO_WRITER, CommitRecord
 from sparkps.store.commit_log import StagingArea
 from sparkps.store.local_tables import LocalTables
 from sparkps.store.partition import Partition
@@ -65,6 +65,21 @@ class Committer:
         if self._tables.scheduled:
             changes.approve(self._changes_of(record))
 
+    def apply_if_sure(self, client_id: str, push: StagedPush) -> bool:
+        """Apply a push at once in a store of one shard, if the bound vouches for it. Say whether that was so."""
+        self._staging.check_room(client_id, push.size)
+        partition = push.partition
+        value_bound = partition.value_bound
+        if value_bound.doubted or value_bound.is_careful_at(partition.updates + 1) or not value_bound.add(push.bound):
+            return False
+        try:
+            started = time.perf_counter_ns()
+            partition.commit([push.push_slice], NO_WRITER)
+            self._on_commit(started)
+        except BaseException as error:
+            self._fail(error)
+        return True
+
     def apply_alone(self, record: CommitRecord) -> None:
         """Apply a record in a store of one shard, whose vote is the verdict. A refusal leaves its changes staged."""
         if vote := self._vote(record):
@@ -81,7 +96,7 @@ class Committer:
         except SparkPSError as error:
             self._fail(error)
         for fields in unapplied:
-            record = CommitRecord(*fields)
+            record = self._staging.spelled_out(CommitRecord(*fields))
             if vote := self._vote(record):
                 self._undecided = record
                 return vote

@@ -1,13 +1,15 @@
 """The coordinator: the part of shard 0 that decides every commit of the store, and keeps the workers' clock.
 
 A commit is asked for in one of three ways: directly, by a task of `map_partitions`, or by a worker's clock. Each ends
-in `Coordinator._decide`, and each waits first while a client has paused the commits for a checkpoint.
+in `Coordinator._decide`, but for a plain push to a store's only shard, which needs no commit record. Each waits first
+while a client has paused the commits for a checkpoint.
 """
 
 import time
 from typing import Any
 
-from sparkps.errors import SparkPSError, WorkerError
+from sparkps.errors import ArgumentError, SparkPSError, WorkerError
+from sparkps.jit import Array
 from sparkps.store.clock import CommitRecord
 from sparkps.store.commit_log import CommitLog
 from sparkps.store.direct_writes import DirectWrites
@@ -25,6 +27,7 @@ class Coordinator:
     def __init__(self, monitor: Monitor, participant: Participant, generations: Generations) -> None:
         self.jobs: dict[str, MapJob] = {}  # each `map_partitions` that is under way
         self._monitor = monitor
+        self._participant = participant
         self._is_alone = participant.is_alone
         self._committer = participant.committer
         self._refused = participant.refused
@@ -48,6 +51,32 @@ class Coordinator:
         self._await_resume()
         self._refused.leave(client_id)
         self._decide([CommitRecord([transaction], [])])
+
+    def commit_push(
+        self,
+        client_id: str,
+        table: str,
+        keys: Array | None,
+        sparse: bool,
+        payload: list[Array],
+        largest: float,
+        integers: bool,
+    ) -> None:
+        """Commit a push to the only shard. It is staged only if the running bound can't vouch for it."""
+        if not self._is_alone:
+            raise ArgumentError("in a store of several shards, a push needs a transaction")
+        if self._paused_by:
+            self._await_resume()
+        push = self._participant.checked_push(client_id, table, keys, sparse, payload, largest, integers)
+        if self._committer.apply_if_sure(client_id, push):
+            return
+        transaction = f"{client_id}:0"  # Clients count theirs from 1.
+        try:
+            self._participant.stage(transaction, push)
+            self.commit(client_id, transaction)
+        except Exception:
+            self.abandon(client_id, transaction)
+            raise
 
     def commit_once(self, client_id: str, transaction: str, sequence: str, attempt: str, checksum: int) -> None:
         """Commit a task's direct write, unless an earlier attempt at the task has."""
@@ -147,8 +176,9 @@ class Coordinator:
             workers.records.stage(rank, step, state)
         workers.last_act[rank] = f"ended step {step}"
         workers.keep_report(rank, report)
+        releases = clock.releases
         self._decide_in(workers, clock.clock(rank, step, transaction))
-        self._generations.wait(workers, rank, lambda: clock.awaited(rank))
+        self._generations.wait(workers, rank, lambda: clock.awaited(rank), may_release=clock.releases != releases)
         return clock.steps[rank], clock.lead(rank), time.perf_counter_ns() - arrived
 
     def finish(self, client_id: str, generation: str, rank: int, state: StepState) -> None:

@@ -4,7 +4,7 @@ A generation is the set of workers that start together. After a loss, a new one 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from time import monotonic, perf_counter_ns
 from typing import Any
 
@@ -13,8 +13,8 @@ import numpy as np
 from sparkps.errors import ArgumentError, DeadlineError, LostError, SparkPSError, describe, rebuild
 from sparkps.jit import Array
 from sparkps.store.clock import Clock, Consistency
-from sparkps.store.collectives import Collectives, CombinerState
-from sparkps.store.resume_state import ResumeState, StepState, WorkerStart
+from sparkps.store.collectives import Call, Collectives
+from sparkps.store.resume_state import ResumeState, SnapshotPart, StepState, WorkerStart
 from sparkps.store.worker_records import WorkerRecords
 
 MAX_SPANS = 50_000  # in each worker's and each shard's timeline; totals go on counting
@@ -25,22 +25,25 @@ class GenerationState:
     """A generation's members, clock, collectives and first failure. Only the coordinator's clock and records move."""
 
     def __init__(
-        self, workers: int, consistency: Consistency, before: ResumeState | None, memory: CombinerState
+        self, workers: int, consistency: Consistency, before: ResumeState | None, collectives: Collectives
     ) -> None:
         self.size = workers
         self.clock = Clock(workers, consistency)
         if before:
             self.clock.resume(before.steps, before.dropped, before.finished, before.skips)
         self.records = WorkerRecords(self.clock, before)
-        self.collectives = Collectives(workers, memory)
+        self.collectives = collectives
         self.client_ids: dict[int, str] = {}  # by rank
+        self.ranks: dict[str, int] = {}  # by client id
         self.finished: set[int] = set()
-        self.waiting: dict[int, Callable[[], list[int]]] = {}  # for each blocked worker, whom it waits for
+        self.waiting: dict[int, Callable[[], Collection[int]]] = {}  # for each blocked worker, whom it waits for
         self.failure: dict[str, str] | None = None
         self.replay_fault: str | None = None  # if the failure is that of a replay
         self.last_act = ["never started"] * workers  # for error messages
         self.residual_step: int | None = None  # at which workers wait, with their residuals, for a checkpoint
         self.outcome_pieces: defaultdict[int, deque[Array]] = defaultdict(deque)  # by rank, on their way to the driver
+        self.commits_by_snapshot = False  # whether the workers hold the shards, so that only their snapshots count
+        self._absent = set(range(workers))
         self._reports: list[dict[str, Any]] = [{} for _ in range(workers)]
         self._finished_before = set(before.finished if before else ())  # in an earlier generation
         self._last_steps: dict[int, int] = {}  # of the workers that have left
@@ -57,19 +60,21 @@ class GenerationState:
         """Admit a worker, unless its rank is taken, as it is for a speculative copy. Say whether it was admitted."""
         if self.client_ids.setdefault(rank, client_id) != client_id:
             return False
+        self.ranks[client_id] = rank
+        self._absent.discard(rank)
         self.last_act[rank] = "joined"
         self._joined_at[rank] = perf_counter_ns() - self._opened
         return True
 
-    def absent(self) -> list[int]:
+    def absent(self) -> Collection[int]:
         """Return the ranks that have yet to join."""
-        return [rank for rank in range(self.size) if rank not in self.client_ids]
+        return self._absent
 
     def leave(self, rank: int) -> None:
         """Record that a worker's function has returned. No collective waits for it, and this step is its last."""
-        self.collectives.left.add(rank)
+        self.collectives.leave(rank)
         self._last_steps.setdefault(rank, self.clock.steps[rank])
-        self._combine_if_complete()
+        self._advance_collective()
 
     def finish(self, rank: int, state: StepState) -> None:
         """Record that a worker has no more steps. Its `state` commits at once."""
@@ -95,16 +100,24 @@ class GenerationState:
         """Return all that a new generation needs to go on from the last commit."""
         clock = self.clock
         past_last_step = {rank for rank, last in self._last_steps.items() if clock.steps[rank] > last}
+        finished = set() if self.commits_by_snapshot else self.finished | past_last_step
         ranks = range(self.size)
         return ResumeState(
             steps=list(clock.steps),
             dropped=list(clock.dropped),
-            finished=sorted(self._finished_before | self.finished | past_last_step),
+            finished=sorted(self._finished_before | finished),
             worker_states=[self.records.worker_state(rank) for rank in ranks],
             skips=[list(skips) for skips in clock.skips],
             records=[self.records.record_of(rank).plain() for rank in ranks],
             pooled_digest=self.records.pooled_digest,
         )
+
+    def take_snapshot(self, parts: list[SnapshotPart]) -> None:
+        """Commit what the workers have done since their last snapshot. The parts are by rank."""
+        for rank, part in enumerate(parts):
+            self.records.commit(rank, part.state)
+        self._finished_before |= {rank for rank, part in enumerate(parts) if part.finished}
+        self.clock.resume([part.step for part in parts], self.clock.dropped, [])
 
     def request_residuals(self) -> bool:
         """Say whether a checkpoint would hold every residual. If not, have the workers send theirs after this step."""
@@ -118,24 +131,26 @@ class GenerationState:
 
     # Collectives
 
-    def contribute(self, rank: int, name: str, packed: Array, value: Any) -> None:
+    def contribute(self, rank: int, call: Call, value: Any) -> None:
         """Take a worker's value for a collective, and run that if it is the last. An error ends the generation."""
+        if self.failure:
+            return
         try:
-            self.collectives.contribute(rank, name, packed, value)
-        except ArgumentError as error:
+            self.collectives.contribute(rank, call, value)
+        except SparkPSError as error:
             self.fail(error)
-        self.last_act[rank] = f"called {name} in step {self.clock.steps[rank]}"
-        self._combine_if_complete()
+        self.last_act[rank] = f"called {call.name} in step {self.clock.steps[rank]}"
+        self._advance_collective()
 
-    def _combine_if_complete(self) -> None:
-        if self.failure or not self.collectives.is_complete():
+    def _advance_collective(self) -> None:
+        if self.failure:
             return
         started = perf_counter_ns()
         try:
-            self.collectives.combine()
+            if self.collectives.advance():
+                self.aggregated(started)
         except SparkPSError as error:
             self.fail(error)
-        self.aggregated(started)
 
     # Failing
 
@@ -150,9 +165,9 @@ class GenerationState:
 
     def lose(self, client_id: str) -> None:
         """Fail if this client, which is gone, is a worker that hasn't finished."""
-        for rank, member in self.client_ids.items():
-            if member == client_id and rank not in self.finished:
-                self.fail(LostError(f"worker {rank} was lost; the last it did: {self.last_act[rank]}"))
+        rank = self.ranks.get(client_id)
+        if rank is not None and rank not in self.finished:
+            self.fail(LostError(f"worker {rank} was lost; the last it did: {self.last_act[rank]}"))
 
     def check_deadlock(self) -> None:
         """Fail if every unfinished worker waits for another, as when one clocks while the rest are in a collective."""

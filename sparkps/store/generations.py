@@ -1,7 +1,7 @@
 """The part of a shard that keeps track of runs' workers: who has joined, who waits for whom, and who has failed."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from sparkps import errors
@@ -10,7 +10,8 @@ from sparkps.jit import Array
 from sparkps.settings import Settings
 from sparkps.store import functions
 from sparkps.store.clock import NO_WRITER
-from sparkps.store.collectives import CombinerState
+from sparkps.store.collectives import Call, Collectives, CombinerState
+from sparkps.store.commit_log import StagingArea
 from sparkps.store.generation import GenerationState
 from sparkps.store.monitor import Monitor
 from sparkps.store.partition import Arrays
@@ -22,12 +23,13 @@ _ENDED = "this worker's run has ended"
 class Generations:
     """The generations of workers that a shard knows, and the handlers of every shard's operations on them."""
 
-    def __init__(self, monitor: Monitor, settings: Settings) -> None:
+    def __init__(self, monitor: Monitor, settings: Settings, staging: StagingArea[Any]) -> None:
         self.running: dict[str, GenerationState] = {}
         self.persistent_states: dict[str, Arrays] = {}  # each run's `CombinerState.persistent`, by run id
         self.last_heard: dict[str, float] = {}  # when each client last got an answer
         self._monitor = monitor
         self._settings = settings
+        self._staging = staging
         self._closed: dict[str, dict[str, Any]] = {}  # generations' last statuses, in case an answer is lost
 
     # What the driver asks
@@ -44,7 +46,8 @@ class Generations:
         """Expect a generation of workers."""
         memory = CombinerState(self.persistent_states.setdefault(run_id, {}))
         resume_state = ResumeState(*before) if before else None
-        self.running[generation] = GenerationState(workers, functions.unpack(consistency), resume_state, memory)
+        collectives = Collectives(workers, memory, self._staging)
+        self.running[generation] = GenerationState(workers, functions.unpack(consistency), resume_state, collectives)
 
     def status(self, client_id: str, generation: str) -> dict[str, Any]:
         """Return a generation's status. The driver asks often, so this is also where silent workers are noticed."""
@@ -57,6 +60,7 @@ class Generations:
         if generation not in self._closed:
             state = self.find(generation)
             del self.running[generation]
+            state.collectives.reset()
             self._closed[generation] = state.status() | state.timings() | {"resume state": state.resume_state()}
             state.fail(RunEndedError(_ENDED))
             self._monitor.notify_all()
@@ -79,15 +83,31 @@ class Generations:
         return state.start_of(rank) if state.join(rank, client_id) else None
 
     def combine(
-        self, client_id: str, generation: str, rank: int, name: str, packed: Array, value: Any, report: dict[str, Any]
+        self, client_id: str, generation: str, rank: int, call: Sequence[Any], box: list[Any], report: dict[str, Any]
     ) -> tuple[Any, int]:
         """Contribute to a collective, and wait for it. Return the result, and how long the worker was held."""
         arrived = self._monitor.arrived
         state = self.find(generation)
+        collectives = state.collectives
         state.keep_report(rank, report)
-        state.contribute(rank, name, packed, value)
-        self.wait(state, rank, lambda: state.collectives.awaited(rank))
-        return state.collectives.take_answer(rank), time.perf_counter_ns() - arrived
+        turn = collectives.turn
+        state.contribute(rank, Call(*call), box.pop())
+        if collectives.takes_turns and collectives.turn != turn:
+            self._monitor.notify_all()
+        self.wait(state, rank, lambda: collectives.awaited(rank))
+        return collectives.take_answer(rank), time.perf_counter_ns() - arrived
+
+    def await_turn(self, client_id: str, generation: str, rank: int, name: str, window: int) -> int:
+        """Wait until a worker may send its part of a collective. Return how long it was held."""
+        arrived = self._monitor.arrived
+        state = self.find(generation)
+        collectives = state.collectives
+        collectives.takes_turns = True
+        state.last_act[rank] = f"called {name} in step {state.clock.steps[rank]}"
+        self.wait(
+            state, rank, lambda: [collectives.turn] if rank >= collectives.turn + window else [], may_release=False
+        )
+        return time.perf_counter_ns() - arrived
 
     def leave(self, client_id: str, generation: str, rank: int) -> None:
         """Have collectives stop waiting for a worker."""
@@ -128,12 +148,20 @@ class Generations:
         return self.running[generation]
 
     def wait(
-        self, state: GenerationState, rank: int, awaited: Callable[[], list[int]], rendezvous: bool = False
+        self,
+        state: GenerationState,
+        rank: int,
+        awaited: Callable[[], Collection[int]],
+        rendezvous: bool = False,
+        may_release: bool = True,
     ) -> None:
-        """Hold a worker until `awaited()` lists no other. Raise if the generation fails, or the time is up, first."""
+        """Hold a worker until `awaited()` has no other. Raise if the generation fails, or the time is up, first.
+
+        `may_release` is false if the worker's arrival is known to have ended no other's wait.
+        """
         monitor = self._monitor
         # A worker that must wait has released no other. So it wakes none, or a step would cost W² wakings.
-        if state.failure or not awaited():
+        if state.failure or (may_release and not awaited()):
             monitor.notify_all()
         seconds = self._settings.meeting_timeout if rendezvous else self._settings.timeout
         deadline = time.monotonic() + seconds
@@ -144,7 +172,7 @@ class Generations:
             state.waiting[rank] = awaited
             state.check_deadlock()
             if time.monotonic() >= deadline:
-                state.fail(_overdue(state, ranks, seconds, rendezvous))
+                state.fail(_overdue(state, sorted(ranks), seconds, rendezvous))
             if state.failure:
                 monitor.notify_all()
             else:
@@ -156,9 +184,8 @@ class Generations:
     def writer_of(self, client_id: str) -> int:
         """Return the writer that a commit record on this client's pushes will name."""
         for state in self.running.values():
-            for rank, member in state.client_ids.items():
-                if member == client_id and state.clock.commits_each_worker:
-                    return rank
+            if client_id in state.ranks and state.clock.commits_each_worker:
+                return state.ranks[client_id]
         return NO_WRITER
 
     def aggregated(self, started: int) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 
 from sparkps.errors import require, require_count, require_number
 from sparkps.jit import Array, kernel, mix, uniform
+from sparkps.kernels.elementary import scalar_cos_turns, scalar_log
 from sparkps.kernels.keys import seed_of
 
 __all__ = ["Initializer", "Normal", "Uniform"]
@@ -122,5 +123,5 @@ def _draw(values: Array, keys: Array, seed: int, shift: float, scale: float, nor
         for j in range(values.shape[1]):
             x = uniform(stream, 2 * j)
             if normal:  # Box-Muller
-                x = np.sqrt(-2.0 * np.log(1.0 - x)) * np.cos(2.0 * np.pi * uniform(stream, 2 * j + 1))
+                x = np.sqrt(-2.0 * scalar_log(1.0 - x)) * scalar_cos_turns(uniform(stream, 2 * j + 1))
             values[i, j] = shift + scale * x

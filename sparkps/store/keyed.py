@@ -103,7 +103,11 @@ class KeyedPartition(Partition):
     def restore(self, group: str, rows: Arrays) -> None:
         """Take some rows, or some admission counts."""
         if group == "rows":
-            indices = self.locate(rows["keys"])
+            known = self.size
+            indices: Array | slice = self._index.add(rows["keys"])
+            self._grow()
+            if self.size - known == len(rows["keys"]):
+                indices = slice(known, self.size)
             self.cells[indices] = rows["cells"]
             self._last_push[indices] = rows["last push"]
         else:
@@ -128,6 +132,11 @@ class KeyedPartition(Partition):
         super().commit(pushes, writer)
         if self.spec.max_age and self.updates % self.spec.max_age == 0:
             self.evict(self.spec.max_age)
+
+    def commit_rows(self, rows: Array, sums: Array) -> None:
+        """Also note that the rows were pushed, for a later `evict`."""
+        _stamp(self._last_push, rows, self.updates + 1)
+        super().commit_rows(rows, sums)
 
     def evict(self, max_age: int) -> int:
         """Free the rows and admission counts that none of the last `max_age` updates listed.
@@ -159,14 +168,18 @@ class KeyedPartition(Partition):
         _stamp(self._last_push, rows, self.updates)
         return rows
 
-    def _start_rows(self, first: int) -> None:
-        """Give the rows from `first` on their first values, growing the arrays to the index's capacity."""
+    def _grow(self) -> None:
+        """Grow the arrays to the index's capacity."""
         capacity = self._index.capacity
         if capacity > len(self.cells):
             self.cells = resized(self.cells, capacity)
             self._last_push = resized(self._last_push, capacity)
             if self._versions is not None:
                 self._versions = resized(self._versions, capacity)
+
+    def _start_rows(self, first: int) -> None:
+        """Give the rows from `first` on their first values."""
+        self._grow()
         new = slice(first, self.size)
         self._first_values(self.cells[new, 0], self.keys[new])
         if self.spec.optimizer:

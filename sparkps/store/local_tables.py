@@ -19,15 +19,43 @@ class LocalTables(dict[str, Partition]):
     def __init__(self, index: int, shards: int, max_bytes: int | None) -> None:
         self.index = index
         self.shards = shards
-        self._max_bytes = max_bytes or table_limit(shards, shards)
+        self.max_bytes = max_bytes or table_limit(shards, shards)
         self.scheduled = False  # whether any table's rate has come from a schedule
+        self.lent: dict[str, Partition] = {}  # the last snapshot of those that are with a run's workers
 
     def __missing__(self, reference: str) -> Partition:
-        raise ArgumentError(f"table {reference.partition(':')[2]!r} was dropped")
+        name = reference.partition(":")[2]
+        if reference in self.lent:
+            raise ArgumentError(
+                f'table {name!r} is with the workers until their run ends (placement="workers"); '
+                "in a worker, take its handle from worker.table"
+            )
+        raise ArgumentError(f"table {name!r} was dropped")
 
     def by_name(self) -> dict[str, Partition]:
         """Return the partitions by their tables' names."""
-        return {partition.spec.name: partition for partition in self.values()}
+        return {partition.spec.name: partition for partition in (*self.lent.values(), *self.values())}
+
+    def nbytes(self) -> int:
+        """Return the size of all rows."""
+        return _bytes_of(self.values()) + _bytes_of(self.lent.values())
+
+    def lend(self) -> None:
+        """Set all partitions aside, so that nothing reads or writes them."""
+        self.lent.update(self)
+        self.clear()
+
+    def take_back(self) -> None:
+        """Undo `lend`."""
+        self.update(self.lent)
+        self.lent.clear()
+
+    def new_partition(self, spec: TableSpec, expected: int) -> Partition:
+        """Return this shard's partition of a table, for rows that are about to be restored: so many, if it is keyed."""
+        if spec.rows is None:
+            return KeyedPartition(spec, expected * 51 // 50)  # 2% to spare, since hashes spread unevenly
+        start, stop = spec.bounds(self.shards)[self.index : self.index + 2]
+        return RangePartition(spec, start, stop, None)
 
     def create(self, spec: TableSpec, values: Array | None) -> None:
         """Make this shard's partition of a table, with these first values or with the spec's own."""
@@ -35,7 +63,7 @@ class LocalTables(dict[str, Partition]):
             self._install(KeyedPartition(spec))
         else:
             start, stop = spec.bounds(self.shards)[self.index : self.index + 2]
-            self._check_capacity((stop - start) * spec.row_bytes, f"table {spec.name!r}")
+            self.check_capacity((stop - start) * spec.row_bytes, f"table {spec.name!r}")
             self._install(RangePartition(spec, start, stop, values))
 
     def check_growth(self, partition: Partition, keys: Array | None) -> None:
@@ -43,17 +71,17 @@ class LocalTables(dict[str, Partition]):
         if not isinstance(partition, KeyedPartition) or keys is None:
             return
         row_bytes = partition.spec.row_bytes_with(len(partition.writers))
-        if _bytes_of(self.values()) + len(keys) * row_bytes <= self._max_bytes:  # They fit even if all are new.
+        if _bytes_of(self.values()) + len(keys) * row_bytes <= self.max_bytes:  # They fit even if all are new.
             return
         if new := partition.new_among(keys):
-            self._check_capacity(new * row_bytes, f"{new:,} new keys in table {partition.spec.name!r}")
+            self.check_capacity(new * row_bytes, f"{new:,} new keys in table {partition.spec.name!r}")
 
     def expect_writers(self, partition: Partition, writers: Iterable[int]) -> None:
         """Reserve memory for the copy of the weights that the partition's optimizer keeps for each writer."""
         if new := set(writers) - partition.writers:
             spec = partition.spec
             more = partition.size * (spec.row_bytes_with(len(new)) - spec.row_bytes)
-            self._check_capacity(more, f"the optimizer's copies of table {spec.name!r} for {len(new):,} writers")
+            self.check_capacity(more, f"the optimizer's copies of table {spec.name!r} for {len(new):,} writers")
             partition.writers |= new
 
     def read(
@@ -67,7 +95,7 @@ class LocalTables(dict[str, Partition]):
             for file in table["files"]["rows"]
         )
         replaced = _bytes_of(self[spec.reference] for spec in specs if spec.reference in self)
-        self._check_capacity(more // self.shards - replaced, str(folder))
+        self.check_capacity(more // self.shards - replaced, str(folder))
         return [
             snapshots.read_partition(folder, spec, table, self.index, self.shards, saved_by) for spec, table in tables
         ]
@@ -84,11 +112,12 @@ class LocalTables(dict[str, Partition]):
             self.scheduled = True
         self[partition.spec.reference] = partition
 
-    def _check_capacity(self, more: int, what: str) -> None:
+    def check_capacity(self, more: int, what: str) -> None:
+        """Raise unless so many more bytes are within the limit."""
         total = _bytes_of(self.values()) + more
-        if total > self._max_bytes:
+        if total > self.max_bytes:
             raise LimitError(
-                f"{what} would bring a shard's tables to {total:,} bytes, above the limit of {self._max_bytes:,}; "
+                f"{what} would bring a shard's tables to {total:,} bytes, above the limit of {self.max_bytes:,}; "
                 "use more shards, or raise spark.sparkps.maxTableBytes"
             )
 

@@ -1,5 +1,6 @@
 """How much memory a shard's tables may take, where `spark.sparkps.maxTableBytes` doesn't say."""
 
+import hashlib
 import os
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +12,11 @@ def table_limit(on_machine: int, in_container: int, root: Path = Path("/")) -> i
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limits = [machine / on_machine, *(limit / in_container for limit in _container_limits(root))]
     return int(_FRACTION * min(limits))
+
+
+def container_id(root: Path = Path("/")) -> str:
+    """Return what tells this process's container from the others of its machine."""
+    return hashlib.sha256(_read(root / "proc/self/cgroup").encode()).hexdigest()[:16]
 
 
 def _container_limits(root: Path) -> list[int]:

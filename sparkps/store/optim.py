@@ -24,6 +24,7 @@ import numpy as np
 
 from sparkps.errors import ArgumentError, require_number, require_positive
 from sparkps.jit import Array, kernel, row_at
+from sparkps.kernels.elementary import scalar_power
 from sparkps.store.schedules import CosineDecay, InverseSqrtDecay, StepDecay
 
 __all__ = [
@@ -308,7 +309,7 @@ class Adam(Optimizer):
     def update_rows(self, cells: Array, rows: Array, gradient: Array, t: int, writer_slot: int = 0) -> None:
         """Run the rule as one kernel."""
         lr, *rest = self._common(t)
-        lr *= math.sqrt(1 - self.beta2**t) / (1 - self.beta1**t)
+        lr *= math.sqrt(1 - scalar_power(self.beta2, t)) / (1 - scalar_power(self.beta1, t))
         _adam(cells, rows, gradient, (lr, *rest), float(self.beta1), float(self.beta2), float(self.eps))
 
     def magnitude_bound(self, pending: PendingUpdates) -> float:

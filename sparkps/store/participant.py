@@ -6,7 +6,7 @@ from typing import Any
 
 from sparkps.jit import Array
 from sparkps.store import changes, functions
-from sparkps.store.changes import Change, StagedUpdate
+from sparkps.store.changes import Change, StagedPush, StagedUpdate
 from sparkps.store.commit_log import StagingArea, client_of
 from sparkps.store.committer import Committer
 from sparkps.store.generations import Generations
@@ -42,18 +42,34 @@ class Participant:
         integers: bool,
     ) -> str | None:
         """Check and stage a push. Return its table if that must be made careful on all shards before the commit."""
+        return self.stage(transaction, self.checked_push(client_id, table, keys, sparse, payload, largest, integers))
+
+    def checked_push(
+        self,
+        client_id: str,
+        table: str,
+        keys: Array | None,
+        sparse: bool,
+        payload: list[Array],
+        largest: float,
+        integers: bool,
+    ) -> StagedPush:
+        """Return a push that kernels may trust, and for whose new rows the shard has room."""
         partition = self._tables[table]
         push = changes.checked_push(partition, keys, sparse, payload, largest, integers)
         optimizer = partition.spec.optimizer
         if optimizer and optimizer.state_per_writer:
             self._tables.expect_writers(partition, [self._generations.writer_of(client_id)])
-        self._tables.check_growth(partition, keys)
-        size = sum(array.nbytes for array in payload)
         if keys is not None:
-            size += keys.nbytes
-        self._staging.add(transaction, push, size)
+            self._tables.check_growth(partition, keys)
+        return push
+
+    def stage(self, transaction: str, push: StagedPush) -> str | None:
+        """Stage a push that has been checked, and answer as `push` does."""
+        self._staging.add(transaction, push, push.size)
         if not self.committer.doubts(push):
             return None
+        table = push.partition.spec.reference
         if not self.is_alone:
             return table
         self.committer.make_careful([table])

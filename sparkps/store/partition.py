@@ -1,13 +1,15 @@
 """A shard's partition of a table: how its rows are read and updated, and the kind that holds a fixed range of them."""
 
 import weakref
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sparkps.errors import ArgumentError
 from sparkps.jit import Array, kernel, row_at
 from sparkps.kernels.keys import KeyIndex, extent
+from sparkps.store.clock import NO_WRITER
 from sparkps.store.codec import PLAIN, Codec
 from sparkps.store.init import Initializer
 from sparkps.store.spec import TableSpec
@@ -16,7 +18,8 @@ from sparkps.store.value_bounds import ValueBound
 Arrays = dict[str, Array]  # with a row for each key
 
 
-class PushSlice(NamedTuple):
+@dataclass(slots=True)
+class PushSlice:
     """What one push holds for one shard. Without keys it covers the whole partition."""
 
     keys: Array | None
@@ -93,6 +96,10 @@ class Partition:
         """
         return self._gather(self.locate(keys))
 
+    def read_rows(self, rows: Array) -> Array:
+        """Return a copy of the weights of rows that `locate` has given."""
+        return self._gather(rows)
+
     def copy_on_write_view(self) -> Array:
         """Return all weights as a copy-on-write view: a write while the caller holds it goes to new memory."""
         view = self.weights
@@ -130,6 +137,18 @@ class Partition:
         slot = self._writer_slot(writer) if optimizer.state_per_writer else 0
         before = self.begin_write(rows)
         optimizer.update_rows(self.cells, rows, gradient, self.updates, slot)
+        self.end_write(rows, before)
+
+    def commit_rows(self, rows: Array, sums: Array) -> None:
+        """Apply one lazy update to distinct rows that `locate` has given."""
+        self.updates += 1
+        optimizer = self.spec.optimizer
+        before = self.begin_write(rows)
+        if optimizer is None:
+            PLAIN.add([sums], self.weights, rows)
+        else:
+            slot = self._writer_slot(NO_WRITER) if optimizer.state_per_writer else 0
+            optimizer.update_rows(self.cells, rows, sums, self.updates, slot)
         self.end_write(rows, before)
 
     def begin_write(self, rows: Array | None) -> Array | None:
@@ -307,14 +326,21 @@ class RangePartition(Partition):
         return self.stop - self.start
 
     @property
+    def weights(self) -> Array:
+        """A view of the rows' weights, of shape (size, columns), in the order of `keys`."""
+        return self.cells[:, 0]
+
+    @property
     def keys(self) -> Array:
         """The key of each row."""
         return np.arange(self.start, self.stop)
 
     def check_keys(self, keys: Array | None) -> None:
         """Also refuse keys outside the range."""
+        if keys is None:
+            return
         super().check_keys(keys)
-        if keys is None or not len(keys):
+        if not len(keys):
             return
         low, high = extent(keys)
         if low < self.start or high >= self.stop:

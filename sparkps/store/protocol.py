@@ -10,7 +10,7 @@ The *coordinator* is shard 0. It alone takes the operations that are marked `_co
 |---|---|
 | `table` | a `TableSpec.reference`, which tells a table from a dropped one of the same name |
 | `packed` | a function or a description, from `functions.pack` |
-| `transaction` | a transaction id, `client id:number`, under which changes are staged until a commit record names it |
+| `transaction` | an id that starts with its client's, under which changes are staged until a commit record names it |
 | `job` | the name of one `map_partitions` |
 | `run_id` | the name of one `store.run` or fit |
 | `generation` | the name of one set of a run's workers, which starts with the run id; a loss starts a new generation |
@@ -24,6 +24,7 @@ from typing import Any, NewType, Protocol, TypeVar
 
 from sparkps.jit import Array
 from sparkps.store.clock import CommitRecord
+from sparkps.store.collectives import Call
 from sparkps.store.resume_state import InputMark, Residuals, ResumeState, StepState, WorkerStart
 from sparkps.store.voting import Vote
 
@@ -167,7 +168,7 @@ def tables_of(write: Write) -> str | list[str]:
 
 def in_transaction(writes: Writes, transaction: str) -> list[list[Operation[str | None]]]:
     """Return the requests that stage these writes. The transaction id goes in as each operation's first argument."""
-    return [[(name, transaction, *arguments) for name, *arguments in request] for request in writes]
+    return [[(write[0], transaction, *write[1:]) for write in request] for request in writes]
 
 
 @_any_shard
@@ -183,6 +184,14 @@ def make_careful(tables: list[str]) -> Operation[None]:
 def commit(transaction: str) -> Operation[None]:
     """Commit a transaction that all shards have staged."""
     return ("commit", transaction)
+
+
+@_coordinator_only
+def commit_push(
+    table: str, keys: Array | None, sparse: bool, payload: list[Array], largest: float, integers: bool
+) -> Operation[None]:
+    """Commit a `push` with no transaction, in a store of one shard. If it is refused, nothing stays staged."""
+    return ("commit_push", table, keys, sparse, payload, largest, integers)
 
 
 @_coordinator_only
@@ -279,7 +288,7 @@ def check_loaded(table: str) -> Operation[str | None]:
 
 @_coordinator_only
 def open_job(job: str) -> Operation[None]:
-    """WorkerStart to record which of a job's partitions have committed."""
+    """Start to record which of a job's partitions have committed."""
     return ("open_job", job)
 
 
@@ -388,13 +397,23 @@ def clock(
 
 @_any_shard
 def combine(
-    generation: str, rank: int, name: str, packed: Array, value: Any, report: dict[str, Any]
+    generation: str, rank: int, call: Call, box: list[Any], report: dict[str, Any]
 ) -> Operation[tuple[Any, int]]:
-    """Contribute a value to the collective `name`, whose function is `packed`, and wait for all other workers.
+    """Contribute the one item of `box` to a collective, and wait for all other workers.
 
-    The answer is the result, and the nanoseconds for which the worker was held.
+    The shard empties the box, so that a request which waits keeps no merged part alive. The answer is the result, and
+    the nanoseconds for which the worker was held.
     """
-    return ("combine", generation, rank, name, packed, value, report)
+    return ("combine", generation, rank, call, box, report)
+
+
+@_any_shard
+def await_turn(generation: str, rank: int, name: str, window: int) -> Operation[int]:
+    """Wait until all ranks up to `rank - window` have contributed to the collective `name`, or have left.
+
+    The answer is the nanoseconds for which the worker was held.
+    """
+    return ("await_turn", generation, rank, name, window)
 
 
 @_coordinator_only
@@ -449,3 +468,66 @@ def replay_failed(generation: str, fault: str) -> Operation[None]:
 def fail(generation: str, error: dict[str, str]) -> Operation[None]:
     """End a generation with this error, unless it has failed already."""
     return ("fail", generation, error)
+
+
+# Shards in the workers: the store lends its tables to a generation, and gets snapshots back
+
+
+@_coordinator_only
+def lend(generation: str, run_id: str) -> Operation[None]:
+    """Set all tables aside for an open generation's workers. Nothing else may use them until `end_loan`."""
+    return ("lend", generation, run_id)
+
+
+@_coordinator_only
+def loan_status(generation: str) -> Operation[dict[str, Any]]:
+    """Get the workers' furthest "step", their shards' "bytes", and any new "snapshot". This also ends a stalled run."""
+    return ("loan_status", generation)
+
+
+@_coordinator_only
+def request_snapshot(generation: str, path: str | None) -> Operation[bool]:
+    """Have the workers take a snapshot, in a folder or else in the store. The answer is no if it wouldn't fit there."""
+    return ("request_snapshot", generation, path)
+
+
+@_coordinator_only
+def end_loan(generation: str, succeeded: bool) -> Operation[None]:
+    """Take the tables back, as the workers have left them, or else as last saved. It is safe to ask this twice."""
+    return ("end_loan", generation, succeeded)
+
+
+@_coordinator_only
+def lent_tables(generation: str) -> Operation[Array]:
+    """Get a packed list of each table's spec, counters and number of rows."""
+    return ("lent_tables", generation)
+
+
+@_coordinator_only
+def borrow_rows(generation: str, position: int) -> Operation[Sequence[Any] | None]:
+    """Get the next `RowPiece` for one worker's shard, or None after the last."""
+    return ("borrow_rows", generation, position)
+
+
+@_coordinator_only
+def heartbeat(generation: str, rank: int, beat: Sequence[Any]) -> Operation[bool]:
+    """Give a worker's `Heartbeat`. The answer is whether a snapshot is due."""
+    return ("heartbeat", generation, rank, beat)
+
+
+@_coordinator_only
+def begin_snapshot(generation: str, is_last: bool, packed: Array) -> Operation[str | None]:
+    """Describe a shard as `lent_tables` does. The answer is the folder for its rows, or None for `return_rows`."""
+    return ("begin_snapshot", generation, is_last, packed)
+
+
+@_coordinator_only
+def return_rows(generation: str, is_last: bool, piece: Sequence[Any]) -> Operation[None]:
+    """Add a `RowPiece` to the snapshot."""
+    return ("return_rows", generation, is_last, piece)
+
+
+@_coordinator_only
+def end_snapshot(generation: str, is_last: bool, rank: int, part: Sequence[Any]) -> Operation[None]:
+    """Add a worker's `SnapshotPart` to the snapshot, and wait for all other workers."""
+    return ("end_snapshot", generation, is_last, rank, part)

@@ -86,6 +86,16 @@ class WorkerStart(NamedTuple):
     in_lockstep: bool  # whether all workers are always in the same step
 
 
+class SnapshotPart(NamedTuple):
+    """What a snapshot has of one worker that holds a shard, beside the shard's rows."""
+
+    position: int  # the number of its shard
+    step: int
+    finished: bool  # whether every push of its function is in
+    state: StepState  # of all steps since the last snapshot
+    written: dict[str, Any] | None = None  # its files in a checkpoint, or the "error" for which it has none
+
+
 def pool(marks: Sequence[Any]) -> int:
     """Return the digest of all workers' rows together."""
     return int(sum(InputMark(*mark).digest for mark in marks) % 2**64)

@@ -7,6 +7,7 @@
 | `Generations` | keeps track of runs' workers, and runs their collectives |
 | `CheckpointServer` | saves and loads the shard's partitions |
 | `Coordinator` | on shard 0 alone: decides all commits, and keeps the workers' clock |
+| `Lending` | on shard 0 alone: lends the tables to shards in the workers |
 
 The parts share one lock, the `Monitor`'s. An operation's handler is a method that takes the client's id, and then the
 operation's arguments. It runs under the lock, and `sparkps.store.protocol` has its contract.
@@ -24,6 +25,7 @@ from sparkps.store.checkpoint_server import CheckpointServer
 from sparkps.store.commit_log import StagingArea
 from sparkps.store.coordinator import Coordinator
 from sparkps.store.generations import Generations
+from sparkps.store.lending import Lending
 from sparkps.store.local_tables import LocalTables
 from sparkps.store.monitor import Monitor
 from sparkps.store.participant import Participant
@@ -48,7 +50,7 @@ class Shard:
         self._monitor = monitor = monitor or Monitor()
         self._tables = LocalTables(index, count, settings.max_table_bytes)
         self._staging: StagingArea[Change] = StagingArea(settings.max_staged_bytes)
-        self._generations = Generations(monitor, settings)
+        self._generations = Generations(monitor, settings, self._staging)
         participant = Participant(monitor, self._tables, self._staging, self._generations)
         self._coordinator = Coordinator(monitor, participant, self._generations) if index == 0 else None
         table_server = TableServer(monitor, self._tables, settings)
@@ -56,13 +58,17 @@ class Shard:
         self._handlers = _Handlers(_routes_of_every_shard(table_server, participant, self._generations, checkpoints))
         if self._coordinator:
             self._handlers.update(_routes_of_the_coordinator(self._coordinator))
+            self._handlers.update(
+                _routes_of_a_loan(Lending(monitor, self._tables, self._generations, settings, self._users))
+            )
 
     def handle(self, client_id: str, operations: Sequence[Operation]) -> list[Any]:
         """Run a client's operations in order, and return their answers. A vote ends the request early."""
         arrived = time.perf_counter_ns()
         monitor = self._monitor
         with monitor.lock:
-            monitor.check_open()
+            if monitor.end:
+                monitor.check_open()
             monitor.arrived = arrived
             answers = []
             for name, *arguments in operations:
@@ -85,13 +91,18 @@ class Shard:
         """Free the tables, and answer every request with a `ClosedError` from here on."""
         with self._monitor.lock:
             self._monitor.stop(ClosedError("the parameter store is closed"))
+            self._tables.take_back()
             self._tables.clear()
             self._staging.clear()
             self._generations.persistent_states.clear()
 
     def _is_busy(self) -> bool:
         """Say whether a run or a `map_partitions` is under way."""
-        return bool(self._generations.running or (self._coordinator and self._coordinator.jobs))
+        return self._users() > 0
+
+    def _users(self) -> int:
+        """Return how many runs and calls of `map_partitions` are under way."""
+        return len(self._generations.running) + (len(self._coordinator.jobs) if self._coordinator else 0)
 
 
 class _Handlers(dict[str, Callable[..., Any]]):
@@ -155,6 +166,7 @@ def _routes_of_every_shard(
         _Bind(protocol.forget).to(generations.forget),
         _Bind(protocol.join).to(generations.join),
         _Bind(protocol.combine).to(generations.combine),
+        _Bind(protocol.await_turn).to(generations.await_turn),
         _Bind(protocol.leave).to(generations.leave),
         _Bind(protocol.finish).to(generations.finish),
         _Bind(protocol.deposit).to(generations.deposit),
@@ -167,6 +179,7 @@ def _routes_of_every_shard(
 def _routes_of_the_coordinator(coordinator: Coordinator) -> list[_Route]:
     return [
         _Bind(protocol.commit).to(coordinator.commit),
+        _Bind(protocol.commit_push).to(coordinator.commit_push),
         _Bind(protocol.commit_once).to(coordinator.commit_once),
         _Bind(protocol.abandon).to(coordinator.abandon),
         _Bind(protocol.read_log).to(coordinator.read_log),
@@ -189,4 +202,19 @@ def _routes_of_the_coordinator(coordinator: Coordinator) -> list[_Route]:
         _Bind(protocol.join).to(coordinator.join),
         _Bind(protocol.finish).to(coordinator.finish),
         _Bind(protocol.close_run).to(coordinator.close_run),
+    ]
+
+
+def _routes_of_a_loan(lending: Lending) -> list[_Route]:
+    return [
+        _Bind(protocol.lend).to(lending.lend),
+        _Bind(protocol.loan_status).to(lending.loan_status),
+        _Bind(protocol.request_snapshot).to(lending.request_snapshot),
+        _Bind(protocol.end_loan).to(lending.end_loan),
+        _Bind(protocol.lent_tables).to(lending.lent_tables),
+        _Bind(protocol.borrow_rows).to(lending.borrow_rows),
+        _Bind(protocol.heartbeat).to(lending.heartbeat),
+        _Bind(protocol.begin_snapshot).to(lending.begin_snapshot),
+        _Bind(protocol.return_rows).to(lending.return_rows),
+        _Bind(protocol.end_snapshot).to(lending.end_snapshot),
     ]

@@ -16,7 +16,7 @@ from sparkps.store.init import Initializer
 from sparkps.store.optim import Optimizer
 
 _DTYPES = ("float32", "float64", "int32", "int64")
-_KEY_BYTES = 32  # the key, its slot in the index, and its age
+KEY_BYTES = 32  # the key, its slot in the index, and its age
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class TableSpec:
     @cached_property
     def row_bytes(self) -> int:
         """The memory that a row takes on its shard, with its optimizer state and any key."""
-        key_bytes = _KEY_BYTES if self.rows is None else 0
+        key_bytes = KEY_BYTES if self.rows is None else 0
         return self.slots * self.columns * self.dtype.itemsize + key_bytes
 
     def row_bytes_with(self, writers: int) -> int:

@@ -58,10 +58,10 @@ class TableServer:
         """Return the keys' rows, or a copy-on-write view of all rows."""
         partition = self._tables[table]
         partition.check_keys(keys)
-        if create:
-            self._tables.check_growth(partition, keys)
         if keys is None:
             return self._view_of(client_id, partition)
+        if create:
+            self._tables.check_growth(partition, keys)
         return partition.read(keys, create)
 
     def items(self, client_id: str, table: str) -> tuple[Array, Array]:
@@ -102,9 +102,9 @@ class TableServer:
         return functions.portable(function(self._tables.index, self._tables.by_name()))
 
     def _view_of(self, client_id: str, partition: Partition) -> Array:
-        """Return all of a partition's weights without a copy."""
+        """Return all of a partition's weights without a copy, unless they are few."""
         if partition.cells.nbytes <= _SMALL_PARTITION:
-            return partition.copy_on_write_view()
+            return partition.weights.copy()
         self._await_readers(client_id)
         view = partition.copy_on_write_view()
         self._shared_pulls.add(client_id, partition, view)

@@ -10,6 +10,7 @@ from sparkps.store import checked_arithmetic, functions
 from sparkps.store.changes import Change, StagedPush, StagedUpdate
 from sparkps.store.keyed import KeyedPartition
 from sparkps.store.partition import Partition, RangePartition
+from sparkps.store.spec import TableSpec
 
 
 def needed(changes: Sequence[Change]) -> bool:
@@ -34,6 +35,17 @@ def attempt(changes: Sequence[Change], writer: int) -> dict[Partition, Partition
         if partition in written or partition.value_bound.careful:
             _try_pushes(written.get(partition, partition), listed, writer)
     return written
+
+
+def not_finite_error(spec: TableSpec) -> SparkPSError:
+    """Return the error for pushes that would put NaN or infinity in a table."""
+    if spec.optimizer is None:
+        return checked_arithmetic.overflow_error(spec.name, spec.dtype)
+    name = spec.name.rpartition("/parameter/")[2]  # Users of `ps.train` know a table by its parameter's name.
+    return DivergedError(
+        f"training diverged: this step would put NaN or infinity in {name!r} or in its optimizer's state; "
+        "lower the optimizer's lr, which is an estimator's stepSize"
+    )
 
 
 def _copy_of(partition: Partition, keys: Array | None) -> Partition:
@@ -98,13 +110,7 @@ def _try_pushes(partition: Partition, pushes: list[StagedPush], writer: int) -> 
     except Exception as error:
         raise ArgumentError(f"the update of table {spec.name!r} raised {type(error).__name__}: {error}") from error
     if not np.isfinite(copy.cells[: copy.size]).all():
-        if spec.optimizer is None:
-            raise checked_arithmetic.overflow_error(spec.name, spec.dtype)
-        name = spec.name.rpartition("/parameter/")[2]  # Users of `ps.train` know a table by its parameter's name.
-        raise DivergedError(
-            f"training diverged: this step would put NaN or infinity in {name!r} or in its optimizer's state; "
-            "lower the optimizer's lr, which is an estimator's stepSize"
-        )
+        raise not_finite_error(spec)
     if spec.dtype.kind == "i" or any(push.bound.integers for push in pushes):
         _check_sums(partition, copy, pushes)
 

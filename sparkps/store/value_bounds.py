@@ -8,7 +8,7 @@ commits on a copy first.
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +21,8 @@ _ROUNDING = 2.0**-21  # the most by which the roundings of one update can enlarg
 _HEAVY = 2.0**-10  # of the limit; hundreds of workers can each have a lighter push staged
 
 
-class PushBound(NamedTuple):
+@dataclass(slots=True)
+class PushBound:
     """The most that one push can do to a partition."""
 
     mass: float  # the most that it adds to any one cell, or to its gradient

@@ -124,6 +124,7 @@ class _ModuleModel:
         self._optimizer = options["optimizer"]
         self._codec = options["codec"]
         self._embeddings = embeddings_of(module)
+        self.has_keyed_tables = bool(self._embeddings)
         self._tables: dict[str, KeyedTable] = {}
         self._module, companions = copy_with(module, [loss, evaluate, hooks_of(module)], rows=False)
         self._loss, self._evaluate, self._hooks = companions

@@ -82,7 +82,8 @@ def train(
         num_workers: By default it follows the size of the data and the task slots. For arrays, and under Spark
             Connect, the default is one.
         num_shards: By default it follows the number of workers.
-        placement: Where the shards live, as in `ParameterStore`.
+        placement: Where the shards live, as in `ParameterStore`. On a DataFrame, "auto" takes "workers" under BSP
+            without backups, unless you set `num_shards` or the model has keyed tables.
         store: An open `ParameterStore` to use, in place of `num_shards` and `placement`.
         checkpoint_dir: A folder that the driver and all executors share, or a URI for pyarrow. With it, the same call
             in a new application resumes.

@@ -53,7 +53,7 @@ def fit(name: str, model: Trainable, rows: Any, options: Mapping[str, Any]) -> T
     """Train a model on the rows. `options` has every keyword argument of `ps.train`, and `name` is for Spark's UI."""
     started = time.perf_counter_ns()
     plan = _plan_of(options)
-    where = _placement_of(options)
+    where = _placement_of(options)._replace(suits_workers=plan.lockstep and not model.has_keyed_tables)
     data = TrainingData(rows, options["validation"], options["features"], options["label"], options["sparse"])
     require(data.validation is not None or not plan.early_stopping, "early_stopping needs validation rows to watch")
     spark = rows.sparkSession if is_frame(rows) else None
@@ -85,7 +85,7 @@ def fit(name: str, model: Trainable, rows: Any, options: Mapping[str, Any]) -> T
         if collected is None:
             record, collected = run(inputs, mix=True)
     trained, history, best_epoch = collected
-    summary = summarize(history, record, fitting.shards, time.perf_counter_ns() - started)
+    summary = summarize(history, record, time.perf_counter_ns() - started)
     return TrainResult(trained, history, best_epoch, summary)
 
 

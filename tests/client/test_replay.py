@@ -213,7 +213,7 @@ def test_an_error_in_a_replay_leaves_the_checkpoint_and_reaches_the_driver(tmp_p
     broken = tmp_path / "broken"
 
     def eager(manager, run, steps, tick=CheckpointManager.tick):
-        manager._due = 0
+        manager._schedule.is_due = lambda: True
         tick(manager, run, steps)
         if manager._saved_at == [2]:
             saved.set()

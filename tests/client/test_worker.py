@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import sparkps as ps
+from sparkps.store.monitor import Monitor
 from tests.support.disturbances import Cut
 
 
@@ -367,3 +368,23 @@ def test_a_worker_that_hangs_is_named_and_shut_out():
         release.set()
         assert tried.wait(30)
         assert table.sum() == 0
+
+
+def test_a_step_that_releases_no_one_wakes_no_one(monkeypatch):
+    wakings = []
+    real_notify_all = Monitor.notify_all
+    monkeypatch.setattr(Monitor, "notify_all", lambda monitor: (wakings.append(1), real_notify_all(monitor)))
+    counted = threading.Event()
+
+    def work(worker, _):
+        if worker.rank:
+            return counted.wait(30)
+        before = len(wakings)
+        for _ in range(5):
+            worker.clock()
+        woken = len(wakings) - before
+        counted.set()
+        return woken
+
+    with ps.ParameterStore() as store:
+        assert store.run(None, work, 2, consistency=ps.SSP(5)) == [0, True]

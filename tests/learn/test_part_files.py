@@ -19,6 +19,8 @@ from sparkps.learn import formats
 from sparkps.learn.model_limit import NO_LIMIT, ModelLimit
 from sparkps.learn.trainer import Resources
 from sparkps.ml import FMClassifier, FMRegressor, LinearRegression, LogisticRegression, Word2Vec
+from sparkps.spark.run.snapshot_schedule import SnapshotSchedule
+from sparkps.store.lending import Lending
 from tests.support.large_models import (
     LABELS,
     STEPS,
@@ -43,14 +45,14 @@ def _small_parts(monkeypatch):
     make_parts_small(monkeypatch)
 
 
-def fit_with(model_limit, estimator, x, y, shards=3):
+def fit_with(model_limit, estimator, x, y, shards=3, placement="driver"):
     def limited_trainer(label_spec):
         trainer = estimator._trainer(label_spec)
         return SimpleNamespace(start=lambda store, _: trainer.start(store, Resources(model_limit=model_limit)))
 
     limited = estimator.copy()
     limited._trainer = limited_trainer
-    return fit(limited, x, y, workers=2, shards=shards)[0]
+    return fit(limited, x, y, workers=2, shards=shards, placement=placement)[0]
 
 
 def fit_words(model_limit, shards=3):
@@ -90,6 +92,22 @@ def test_parts_hold_the_model_that_would_be_collected(kind, labels, params, tmp_
         fit_with(model_limit, kind(**params), TABLE, LABELS[labels]) for model_limit in (into(tmp_path), NO_LIMIT)
     )
     assert_same_model(partitioned, whole, NEW)
+
+
+@pytest.mark.parametrize(
+    "params", [{"maxIter": 8}, {"solver": "ftrl", "regParam": 0.005, "elasticNetParam": 0.5, **STEPS}]
+)
+def test_shards_in_the_workers_write_parts_and_send_the_store_no_rows(params, tmp_path, monkeypatch):
+    estimator = LogisticRegression(**params)
+    whole = fit_with(NO_LIMIT, estimator, TABLE, LABELS["two"], 1, "workers")
+    monkeypatch.setattr(SnapshotSchedule, "is_due", lambda *_: False)
+    monkeypatch.setattr(Lending, "return_rows", None)
+    assert_same_model(fit_with(into(tmp_path), estimator, TABLE, LABELS["two"], 1, "workers"), whole, NEW)
+
+
+def test_a_model_whose_tables_would_not_fit_the_driver_is_refused_before_training():
+    with pytest.raises(ps.LimitError, match=r"^the model would take.*checkpointDir.*maxTableBytes"):
+        fit_with(ModelLimit(2**40, None, True, 2000), LogisticRegression(), TABLE, LABELS["two"], 1, "workers")
 
 
 def test_parts_keep_the_centres_of_columns_that_vary_little_about_large_values(tmp_path):

@@ -38,7 +38,7 @@ def _small_parts(monkeypatch):
 def large(spark, tmp_path):
     """The Params of a fit whose model is partitioned."""
     spark.conf.set("spark.sparkps.maxModelBytes", "1k")
-    yield {"placement": "barrier", "numShards": 2, "numWorkers": 2, "checkpointDir": str(tmp_path / "check points")}
+    yield {"numWorkers": 2, "checkpointDir": str(tmp_path / "check points")}
     spark.conf.unset("spark.sparkps.maxModelBytes")
 
 
@@ -91,7 +91,9 @@ def test_a_pipeline_of_partitioned_models_predicts_as_collected_ones_do(spark, l
     for stage in stages:
         with pytest.raises(ps.LimitError, match=r"^the model would .*checkpointDir.*maxModelBytes"):
             stage.copy().setParams(placement="barrier", numWorkers=2).fit(rows)
-    Pipeline(stages=[stage.setParams(**large) for stage in stages]).fit(rows).save(path)
+    Pipeline(stages=[stages[0].setParams(**large), stages[1].setParams(**large, placement="barrier", numShards=2)]).fit(
+        rows
+    ).save(path)
     shutil.rmtree(large["checkpointDir"])
     loaded = PipelineModel.load(path)
     with pytest.raises(ps.ArgumentError, match="only copy of the partitioned model"):

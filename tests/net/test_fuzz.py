@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import json
 import pickle
 import random
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import sparkps as ps
-from sparkps.net import wire
+from sparkps.net import layouts, wire
 from sparkps.store import protocol
 from tests.support.odd_values import NUMBERS, ODD
 
@@ -26,8 +27,22 @@ def first_batch(header, body=b""):
     return len(header).to_bytes(8, "little") + header + body
 
 
-def with_array(dtype, shape, offset):
-    return first_batch(json.dumps([{"__array__": [dtype, shape, offset]}]).encode(), bytes(64))
+def with_array(dtype, shape):
+    return first_batch(json.dumps([{"__array__": [dtype, shape]}]).encode(), bytes(64))
+
+
+def with_layout(layout, fields=b""):
+    return first_batch(b"=" + layout + b"=" + fields, bytes(64))
+
+
+def packed(message, by_layout):
+    """Return the first batch of a message, with one kind of header."""
+    packer = wire._Packer()
+    if by_layout:
+        packer._writers.append(layouts.writer_for(layouts.layout_of(message)))
+    else:
+        packer._write_by_new_layout = lambda message: None
+    return packer.pack(message)[0]
 
 
 def framed(data, length=None):
@@ -57,28 +72,32 @@ def arrays_in(message):
             yield from arrays_in(item)
 
 
-def test_the_decoder_gives_arrays_that_lie_in_the_message_or_refuses_it():
+@pytest.mark.parametrize("by_layout", [False, True], ids=["JSON", "a layout"])
+def test_the_decoder_gives_arrays_that_lie_apart_in_the_message_or_refuses_it(by_layout):
     rng = random.Random(0)
     outcomes = collections.Counter()
-    intact, _ = wire._Packer().pack([["push", "a:1", np.arange(3), {"é": [np.ones((2, 2), "f4"), np.ones(9000)]}]])
-    for _ in range(20_000):
+    intact = packed([["push", "é:1", np.arange(3), {}, [np.ones((2, 2), "f4"), np.ones(9000)]]], by_layout)
+    for _ in range(10_000):
         shape = [rng.choice(rng.choice([[1, 2], NUMBERS, ODD])) for _ in range(rng.randrange(4))]
-        described = [rng.choice(["|u1", "<f4", "<i8"]), shape, rng.choice([0, 8, 16, -1, rng.choice(NUMBERS)])]
+        described = [rng.choice(["|u1", "<f4", "<i8"]), shape]
         if rng.random() < 0.2:
-            described[rng.randrange(3)] = rng.choice(ODD)
-        first = with_array(*described) if rng.random() < 0.5 else damaged(intact, rng)
+            described[rng.randrange(2)] = rng.choice(ODD)
+        first = bytearray(damaged(intact, rng) if by_layout or rng.random() < 0.5 else with_array(*described))
+        unpacker = wire._Unpacker(LIMIT)
         try:
-            message, large = wire._Unpacker(LIMIT).unpack(first, ())
+            message = unpacker.unpack(first, ())
         except (ValueError, ps.LimitError) as error:
             outcomes["too large" if isinstance(error, ps.LimitError) else "malformed"] += 1
             continue
         outcomes["read"] += 1
-        assert sum(array.nbytes for array in large) <= LIMIT
-        for array in arrays_in(message):
+        assert sum(array.nbytes for array in unpacker.large) <= LIMIT
+        arrays = list(arrays_in(message))
+        assert not any(itertools.starmap(np.may_share_memory, itertools.combinations(arrays, 2)))
+        for array in arrays:
             assert array.flags.aligned
-            if array.size and not any(array is other for other in large):
-                start = array.ctypes.data - np.frombuffer(array.base, np.uint8).ctypes.data
-                assert 0 <= start <= len(array.base) - array.nbytes
+            if array.size and not any(array is other for other in unpacker.large):
+                start = array.ctypes.data - np.frombuffer(first, np.uint8).ctypes.data
+                assert 0 <= start <= len(first) - array.nbytes
     assert len(outcomes) == 3
     assert min(outcomes.values()) > 100
 
@@ -92,7 +111,7 @@ def send_raw(address, data, client_id=None):
         try:
             channel.socket.sendall(data)
             channel.socket.shutdown(socket.SHUT_WR)
-            return channel.source.file.read()
+            return b"".join(iter(lambda: channel.socket.recv(1 << 16), b""))
         except OSError as error:
             assert not isinstance(error, TimeoutError)  # noqa: PT017
             return b""
@@ -104,15 +123,18 @@ BROKEN = {
     "an oversized frame": framed(bytes(64), 2**62),
     "a header longer than its batch": framed((2**63).to_bytes(8, "little") + b'[["names'),
     "endless nesting": framed(first_batch(b"[" * 100_000)),
-    "objects": framed(with_array("|O", [1], 0)),
-    "an array past the end": framed(with_array("<i8", [9], 0)),
-    "an array whose end overflows": framed(with_array("|u1", [2**63 - 8], 16)),
-    "an offset that overflows": framed(with_array("<i8", [2], 2**63 - 8)),
-    "an unaligned array": framed(with_array("<i8", [2], 3)),
-    "a negative length": framed(with_array("<i8", [-1], 0)),
-    "a length that is text": framed(with_array("<i8", ["x", 2**40], -1)),
-    "a truncated array": framed(with_array("<i8", [9000], -1)) + framed(bytes(8000)),
-    "a batch longer than its array": framed(with_array("<i8", [9000], -1)) + framed(bytes(80_000)),
+    "objects": framed(with_array("|O", [1])),
+    "an array past the end": framed(with_array("<i8", [9])),
+    "a negative length": framed(with_array("<i8", [-1])),
+    "a length that is text": framed(with_array("<i8", ["x", 2**40])),
+    "a truncated array": framed(with_array("<i8", [9000])) + framed(bytes(8000)),
+    "a batch longer than its array": framed(with_array("<i8", [9000])) + framed(bytes(80_000)),
+    "a layout that is code": framed(with_layout(b"[print(1)]")),
+    "a layout that doesn't close": framed(with_layout(b"[[n]")),
+    "two layouts": framed(with_layout(b"[n][n]")),
+    "a layout that is too deep": framed(with_layout(b"[" * 70 + b"]" * 70)),
+    "a layout's array past the end": framed(with_layout(b"[E1]", (9).to_bytes(4, "little"))),
+    "more strings than the layout has": framed(with_layout(b"[[s]]", b"names\0names")),
 }
 
 
@@ -137,13 +159,13 @@ def assert_unharmed(store, table):
 @pytest.mark.parametrize("case", BROKEN)
 def test_a_broken_frame_ends_its_connection_and_nothing_else(served, case):
     address = served[0]._client.address
-    assert b'[["a"]]' in send_raw(address, framed(first_batch(b'[["names"]]')), "sound")
+    assert len(send_raw(address, framed(first_batch(b'[["names"]]')), "sound")) > 1000  # the opening, and an answer
     assert send_raw(address, BROKEN[case], "broken") == b""
     assert_unharmed(*served)
 
 
 def test_an_array_above_the_limit_is_refused_before_it_is_allocated(served):
-    reply = send_raw(served[0]._client.address, framed(with_array("<f8", [2**20, 2**20], -1)), "greedy")
+    reply = send_raw(served[0]._client.address, framed(with_array("<f8", [2**20, 2**20])), "greedy")
     assert b"spark.sparkps.maxMessageBytes" in reply
     assert_unharmed(*served)
 
@@ -165,12 +187,14 @@ def test_damage_anywhere_in_a_stream_harms_only_its_connection(served):
     push = protocol.push(table.spec.reference, np.arange(3), False, [np.ones(3, np.float32)], 1.0, False)
     (request,) = protocol.in_transaction([[push]], "fuzz:1")
     opening = wire._SCHEMA.serialize().to_pybytes() + wire._SAMPLE_BATCH
-    pieces = [opening[:-1000], opening[-1000:], framed(first_batch(b'"fuzz"')), framed(wire._Packer().pack(request)[0])]
-    for _ in range(1000):
+    pieces = [opening[:-1000], opening[-1000:], framed(first_batch(b'"fuzz"')), b""]
+    for number in range(1000):
+        pieces[3] = framed(packed(request, by_layout=number % 2))
         hit = rng.choice([0, 0, 2, 3])
         stream = b"".join(damaged(piece, rng) if at == hit else piece for at, piece in enumerate(pieces))
         answered += bool(send_raw(store._client.address, stream.replace(b"fuzz", rng.randbytes(2).hex().encode())))
     assert 20 < answered < 900
+    store._client._local[0]._staging.clear()  # A damaged name puts a push under a client that never leaves.
     np.testing.assert_array_equal(table.pull(), np.arange(9000))
 
 

@@ -73,6 +73,40 @@ def test_a_push_that_one_shard_cant_stage_changes_none():
         assert [shard._staging.bytes for shard in store._shards.hosts.local] == [0, 0]
 
 
+def test_a_push_without_a_transaction_meets_the_same_limits_and_leaves_nothing_staged():
+    with ps.ParameterStore(settings={"maxStagedBytes": "1k", "maxMessageBytes": "8k"}) as store:
+        table = pickle.loads(pickle.dumps(store.array("a", 1000, dtype="int32")))
+        table.push([2**31 - 1], [0])
+        client_id = table._client.client_id
+        for count, message in ((1, "overflow"), (200, "maxStagedBytes"), (5000, "maxMessageBytes")):
+            with pytest.raises(ps.SparkPSError, match=message):
+                table.push_pull(np.ones(count, int), np.zeros(count, int))
+            assert store._shards.hosts.local[0]._staging.bytes == 0
+        assert table.sum() == 2**31 - 1
+        assert table._client.client_id == client_id
+
+
+def test_a_push_without_a_transaction_waits_for_a_checkpoints_pause():
+    with ps.ParameterStore() as store:
+        table = store.array("a", 1)
+        far = pickle.loads(pickle.dumps(table))
+        far.push([1.0])
+        store._client.ask_coordinator(protocol.pause(None))
+        pushed = far.push_async([1.0])
+        eventually(lambda: store._shards.hosts.local[0]._monitor._changed._waiters)
+        assert table.pull() == 1
+        store._client.ask_coordinator(protocol.resume())
+        pushed.result()
+        assert table.pull() == 2
+
+
+def test_a_push_without_a_transaction_is_refused_among_several_shards():
+    with ps.ParameterStore(num_shards=2) as store:
+        table = store.array("a", 2)
+        with pytest.raises(ps.ArgumentError, match="needs a transaction"):
+            store._client.ask_coordinator(protocol.commit_push(*push_of_ones(table, 1)[1:]))
+
+
 @pytest.mark.parametrize("committed", [False, True])
 def test_a_client_that_dies_midway_counts_on_every_shard_or_none(committed):
     with ps.ParameterStore(num_shards=3) as store:

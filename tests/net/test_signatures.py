@@ -1,7 +1,6 @@
 """Only pickles that the other end of a connection signed are loaded. Every socket here belongs to the test."""
 
 import contextlib
-import re
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import sparkps as ps
 from sparkps.net import wire
 from sparkps.net.link import SocketLink
-from sparkps.net.signatures import Signatures
 from sparkps.store import protocol
 from sparkps.store.functions import pack
 
@@ -42,7 +40,7 @@ def connect():
 def bytes_of(link, operations):
     """Return what the link would have sent for these operations."""
     pieces = []
-    link.channel.sink.write = lambda data: pieces.append(bytes(data))
+    link.channel.sink.sendall = lambda data: pieces.append(bytes(data))
     link.send(operations)
     return b"".join(pieces)
 
@@ -66,17 +64,11 @@ def test_a_pickle_that_is_altered_or_replayed_is_not_loaded(connect, size):
     assert LOADED == ["a"]
 
 
-def test_no_other_array_of_a_message_shares_a_pickles_memory():
-    first, _ = wire._Packer(Signatures(b"key")).pack([pack(abs), np.zeros(1, np.uint8)])
-    offset = re.search(rb"\[1\],(\d+)", first)
-    overlapping = first.replace(offset[0], b"[1]," + b"0".ljust(len(offset[1])))
-    (pickled, other), _ = wire._Unpacker(None).unpack(overlapping, ())
-    assert other[0] == pickled[0]
-    assert not np.shares_memory(pickled, other)
-
-
-def test_bytes_without_a_signature_are_not_loaded(connect):
+def test_only_bytes_with_a_signature_are_loaded_however_often_their_form_of_message_comes(connect):
     link = connect()
-    link.send([protocol.visit(np.array(pack(RecordsLoading(1))))])
-    assert "without a signature" in str(link.receive(()))
-    assert not LOADED
+    for _ in range(2 * wire._OFTEN):
+        link.send([protocol.visit(np.array(pack(RecordsLoading(1))))])
+        assert "without a signature" in str(link.receive(()))
+        link.send([protocol.visit(pack(RecordsLoading(1)))])
+        assert link.receive(()) == [0]
+    assert len(LOADED) == 2 * wire._OFTEN

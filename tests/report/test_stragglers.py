@@ -60,7 +60,7 @@ def test_a_slowed_worker_of_a_tree_fit_is_named_and_its_delay_is_counted():
     with mock.patch.object(ps.Worker, "report", report_late), mock.patch("sparkps.ParameterStore", return_value=store):
         started = time.time_ns()
         sparkless.fit(GBTClassifier(maxIter=5, maxDepth=2), x, y, workers=2)
-    summary = summarize({}, store.last_run, 1, time.time_ns() - started)
+    summary = summarize({}, store.last_run, time.time_ns() - started)
     assert summary.straggler == 1
     assert summary.toPandas()["compute"][1] >= sum(slept) >= 0.5 > summary.toPandas()["compute"][0]
 

@@ -15,7 +15,7 @@ def summary_of(work, workers=2, consistency=None, shards=1, history=HISTORY, **t
     with ps.ParameterStore(num_shards=shards, processes=table.pop("processes", False)) as store:
         store.array("w", 1024, **table).push(np.ones(1024))  # compiles the kernels
         store.run(None, work, workers, consistency)
-    return summarize(history, store.last_run, shards, time.perf_counter_ns() - started)
+    return summarize(history, store.last_run, time.perf_counter_ns() - started)
 
 
 def stepping(delays, steps=10, phase="compute"):

@@ -21,6 +21,7 @@ from sparkps.client import checkpoints
 from sparkps.client.assignment import Assignment
 from sparkps.client.client import Client
 from sparkps.client.tasks import work_in_run
+from sparkps.client.worker_session import WorkerSession
 from sparkps.net.link import Address
 from sparkps.settings import Settings
 from sparkps.store import protocol
@@ -156,7 +157,7 @@ class World:
                 self.scheduler.fail(error)
 
         try:
-            outcomes.append(work_in_run(assignment, rank, len(self.plan.ranks), work, iter(())))
+            outcomes.append(work_in_run(WorkerSession(assignment, rank, len(self.plan.ranks), iter(())), work))
         except (Killed, SparkPSError):  # It has failed, and couldn't tell the store.
             outcomes.append(None)
 

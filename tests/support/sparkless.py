@@ -17,7 +17,19 @@ from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.trainer import Resources
 
 
-def fit(estimator, x, y, weights=None, validation=None, workers=1, shards=1, nominal=None, threads=1, **options):
+def fit(
+    estimator,
+    x,
+    y,
+    weights=None,
+    validation=None,
+    workers=1,
+    shards=1,
+    nominal=None,
+    threads=1,
+    placement="driver",
+    **options,
+):
     """Return the predictor and the history. `x` is a pandas frame of raw columns, or a matrix."""
     features = replace(_features_of(x), nominal=nominal or {})
     table = pa.Table.from_batches(batches_of(x, features))
@@ -32,7 +44,7 @@ def fit(estimator, x, y, weights=None, validation=None, workers=1, shards=1, nom
         spec = replace(spec, validation="validation")
 
     def train(spec):
-        with ps.ParameterStore(num_shards=shards) as store:
+        with ps.ParameterStore(placement=placement, num_shards=shards) as store:
             training = estimator._trainer(spec).start(store, Resources(threads))
             return training.collect(store.run(table, training.work, workers, estimator._consistency(), **options))
 

@@ -96,9 +96,13 @@ def vector_rows(
 
     # The rows are of several forms, so all get explicit keys and values.
     offsets = np.concatenate([[0], np.cumsum(np.where(dense, value_counts, index_counts))])
-    rows = Rows(offsets, np.empty(offsets[-1], np.int32), np.ones(offsets[-1], values.dtype))
-    _interleave(dense, index_offsets, indices, value_offsets, values, rows)
-    return rows, width
+    keys = indices
+    if dense.any():
+        keys = np.empty(offsets[-1], np.int32)
+        _interleave_keys(dense, index_offsets, indices, offsets, keys)
+    explicit = np.ones(offsets[-1], values.dtype)
+    _place_values(value_offsets, values, offsets, explicit)
+    return Rows(offsets, keys, explicit), width
 
 
 def _flatten(lists: pa.Array, dtype: DTypeLike | None) -> tuple[Array, Array]:
@@ -112,22 +116,25 @@ def _ascending(offsets: Array, indices: Array, width: int) -> bool:
     """Say whether each row's indices ascend from 0 or more to less than `width`."""
     fine = True
     for i in range(len(offsets) - 1):
-        previous = -1
-        for index in indices[offsets[i] : offsets[i + 1]]:
-            fine &= previous < index
-            previous = index
-        fine &= previous < width
+        row = indices[offsets[i] : offsets[i + 1]]
+        if len(row):
+            fine &= (row[0] >= 0) & (row[-1] < width)
+            for j in range(len(row) - 1):
+                fine &= row[j] < row[j + 1]
     return fine
 
 
 @kernel
-def _interleave(
-    dense: Array, index_offsets: Array, indices: Array, value_offsets: Array, values: Array, rows: Rows
-) -> None:
-    """Write the keys of dense and sparse rows into `rows`, and the values of those that have any."""
+def _interleave_keys(dense: Array, index_offsets: Array, indices: Array, offsets: Array, keys: Array) -> None:
+    """Write the keys of dense and sparse rows."""
     for i in range(len(dense)):
-        start = rows.offsets[i]
-        for j in range(rows.offsets[i + 1] - start):
-            rows.keys[start + j] = j if dense[i] else indices[index_offsets[i] + j]
+        for j in range(offsets[i + 1] - offsets[i]):
+            keys[offsets[i] + j] = j if dense[i] else indices[index_offsets[i] + j]
+
+
+@kernel
+def _place_values(value_offsets: Array, values: Array, offsets: Array, explicit: Array) -> None:
+    """Copy the values of the rows that have any to their places among all entries."""
+    for i in range(len(offsets) - 1):
         for j in range(value_offsets[i + 1] - value_offsets[i]):
-            rows.values[start + j] = values[value_offsets[i] + j]
+            explicit[offsets[i] + j] = values[value_offsets[i] + j]

@@ -3,6 +3,8 @@
 import numpy as np
 
 from sparkps.jit import Array
+from sparkps.kernels.algebra import row_products
+from sparkps.kernels.decompositions import singular_directions
 from sparkps.learn.data.rows import Rows
 
 _MOST_FEATURES = 64  # those with the largest values
@@ -22,9 +24,9 @@ def blurred_difference(sample: Rows, least_size: float, fraction: float, constan
     sizes = np.maximum(np.abs(matrix).max(axis=0), np.finfo(float).tiny)
     errors = (matrix - matrix.astype(np.float32)) / sizes
     scaled = matrix / sizes
-    _, lengths, directions = np.linalg.svd(scaled - scaled.mean(axis=0), full_matrices=False)
+    lengths, directions = singular_directions(scaled - scaled.mean(axis=0))
     spreads = lengths / np.sqrt(len(matrix))
-    moved = (errors @ directions.T).std(axis=0) > fraction * np.maximum(spreads, NOISE)
+    moved = row_products(directions, errors).std(axis=1) > fraction * np.maximum(spreads, NOISE)
     blurred = moved & ((spreads > NOISE) | constant_too)
     if not blurred.any():
         return None

@@ -9,7 +9,9 @@ from sparkps.jit import Array, kernel, mix, prefetch
 
 NO_KEYS = np.empty(0, np.int32)
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying a hash by it loses no bits
-_AHEAD = 4  # rows that are prefetched
+_AHEAD = 16  # rows between a prefetch and its use
+_LINE = 16  # entries in a cache line
+_FETCHED = 128  # entries of a row that are prefetched, at most; the processor then follows by itself
 
 
 class Rows(NamedTuple):
@@ -90,20 +92,43 @@ def value_at(rows: Rows, k: int) -> Any:
 
 @kernel
 def _take(source: Rows, rows: Array, offsets: Array, keys: Array, values: Array) -> None:
-    """Write every entry, but move on only past one that isn't 0, so that nothing branches on the data."""
-    out = 0
+    """Copy each row whole, in loops that are vectorized, and then drop its zeros if it has any."""
     for i in range(len(rows)):
-        ahead = source.offsets[rows[min(i + _AHEAD, len(rows) - 1)]]
-        prefetch(source.keys, ahead)
-        prefetch(source.values, ahead)
-        start = source.offsets[rows[i]]
-        for k in range(start, source.offsets[rows[i] + 1]):
-            value = value_at(source, k)
-            keys[np.uint64(out)] = key_at(source, start, k)
-            if len(values):
-                values[np.uint64(out)] = value
-            out += value != 0
-        offsets[i + 1] = out
+        prefetch(source.offsets, rows[min(i + 2 * _AHEAD, len(rows) - 1)])
+        _fetch_row(source, rows[min(i + _AHEAD, len(rows) - 1)])
+        start = np.uint64(source.offsets[rows[i]])
+        length = np.uint64(source.offsets[rows[i] + 1]) - start
+        out = np.uint64(offsets[i])
+        for j in range(length):
+            keys[out + j] = source.keys[start + j] if len(source.keys) else np.int64(j)
+        has_zero = False
+        if len(values):
+            for j in range(length):
+                values[out + j] = source.values[start + j]
+                has_zero |= source.values[start + j] == 0
+        offsets[i + 1] = _drop_zeros(keys, values, out, out + length) if has_zero else out + length
+
+
+@kernel
+def _drop_zeros(keys: Array, values: Array, start: np.uint64, stop: np.uint64) -> np.uint64:
+    """Move the entries that aren't 0 towards `start`, and return their end. Nothing branches on the data."""
+    out = start
+    for k in range(start, stop):
+        value = values[k]
+        keys[out] = keys[k]
+        values[out] = value
+        out += np.uint64(value != 0)
+    return out
+
+
+@kernel
+def _fetch_row(rows: Rows, i: int) -> None:
+    start = rows.offsets[i]
+    for k in range(start, min(rows.offsets[i + 1], start + _FETCHED) + _LINE - 1, _LINE):
+        if len(rows.keys):
+            prefetch(rows.keys, k)
+        if len(rows.values):
+            prefetch(rows.values, k)
 
 
 @kernel

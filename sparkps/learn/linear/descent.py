@@ -18,6 +18,8 @@ from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.errors import DivergedError
 from sparkps.jit import Array
+from sparkps.kernels.elementary import scalar_power
+from sparkps.learn.linear import shared_moments
 from sparkps.learn.linear.batches import Batch
 from sparkps.learn.linear.problem import COEFFICIENTS, Problem
 from sparkps.learn.linear.scorer import LinearScorer
@@ -42,8 +44,8 @@ class _AdamW(optim.Optimizer):
     def update(self, weights: Array, state: dict[str, Array], gradient: Array, lr: float, t: int) -> None:
         state["mean"] += (1 - _BETA1) * (gradient - state["mean"])
         state["variance"] += (1 - _BETA2) * (gradient**2 - state["variance"])
-        mean = state["mean"] / (1 - _BETA1**t)
-        variance = state["variance"] / (1 - _BETA2**t)
+        mean = state["mean"] / (1 - scalar_power(_BETA1, t))
+        variance = state["variance"] / (1 - scalar_power(_BETA2, t))
         weights -= lr * mean / (np.sqrt(variance) + _EPSILON) + self.weight_decay * weights
 
     def magnitude_bound(self, pending: optim.PendingUpdates) -> float:
@@ -87,26 +89,29 @@ class Descent:
         """Train, and return the mean loss before each step."""
         with worker.phase("prepare"):
             table = self._declare_table(worker, problem)
+            # Resolving makes rows at once, and those of later batches would decay before their first step.
+            resolves = self.iterations and len(parts) == 1
+            keys = [worker.resolve(table, part.keys) if resolves else part.keys for part in parts]
             if problem.scaled:
-                moments = problem.sum_moments(worker, parts)
-                for part in parts:
-                    problem.scale(part, moments.pull(part.keys))
+                for part, (moments, _) in zip(parts, shared_moments.share(worker, parts), strict=True):
+                    problem.scale(part, moments)
             weights = worker.all_reduce([part.weights.sum() for part in parts])
-        parts = [part for part, weight in zip(parts, weights, strict=True) if weight]
-        divisors = weights[weights > 0] / problem.model_spec.loss.mllib_factor  # from our summed loss to MLlib's mean
+        turns = np.flatnonzero(weights)
+        divisors = weights / problem.model_spec.loss.mllib_factor  # from our summed loss to MLlib's mean
         log = ResumeLog(worker, "loss")
         history: list[float] = []
         while (committed := log.take(len(history))) is not None:
             history.append(committed)
         rows = 0
         while len(history) < self.iterations and not self._converged(history):
-            turn = len(history) % len(parts)
+            turn = turns[len(history) % len(turns)]
             batch = parts[turn]
-            total, gradient = problem.model_spec.evaluate(batch, table.pull(batch.keys), problem.base)
+            (values,) = worker.pull((table, keys[turn]))
+            total, gradient = problem.model_spec.evaluate(batch, values, problem.base)
             if not (total < _HOPELESS and np.abs(gradient).max() < _HOPELESS):
                 raise self._diverged(len(history))
             loss = float(worker.all_reduce(total) / divisors[turn])
-            table.push(gradient / divisors[turn], batch.keys)
+            table.push(gradient / divisors[turn], keys[turn])
             log.write(len(history), loss)
             history.append(loss)
             rows += batch.rows.size

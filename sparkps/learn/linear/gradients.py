@@ -1,4 +1,4 @@
-"""A batch's loss and gradient, in one pass over its entries.
+"""A batch's loss and gradient.
 
 Coefficients are a matrix with a row for each of the batch's keys. A linear model has a column for each
 output. A factorization machine has the linear coefficient and then the factors. A row's *error* is the
@@ -9,10 +9,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkps.jit import Array, kernel, summing_kernel
-from sparkps.learn.data.rows import value_at
+from sparkps.jit import Array, kernel, prefetch
+from sparkps.kernels.algebra import dot
+from sparkps.kernels.elementary import scalar_exp, scalar_log
+from sparkps.kernels.simd import (
+    SHORT_LANES,
+    add,
+    broadcast_short,
+    horizontal_sum,
+    load_short,
+    multiply,
+    multiply_add,
+    store_short,
+    subtract,
+    widened,
+)
+from sparkps.learn.data.rows import Rows, value_at
 from sparkps.learn.linear.batches import Batch
-from sparkps.learn.linear.losses import LinearLoss, row_loss
+from sparkps.learn.linear.losses import LinearLoss, to_errors
+
+_BLOCK = 32  # rows whose losses are computed together, while their entries stay in the cache
+_LINEAR_LEAD = 512  # entries between a prefetch and its use
+_FACTORS_LEAD = 64
+_CACHED_KEYS = 1 << 18  # With no more, a linear model's prefetches would cost more than they save.
 
 
 class ModelSpec(NamedTuple):
@@ -39,15 +58,23 @@ class ModelSpec(NamedTuple):
         intercepts = base + values[-1, : self.outputs]
         errors = np.zeros(self.outputs)
         if margins is None:
-            margins = np.empty((1, self.outputs))  # Kernels then write every row's to this one.
-        if self.factors:
-            sums = np.empty(self.columns, values.dtype)
-            loss, errors[0] = _factorized(batch, self.loss.code, values, intercepts[0], gradient, sums)
-        elif self.outputs > 1:
-            loss = _softmax(batch, values, intercepts, gradient, errors, margins, np.empty(self.outputs))
+            margins = np.empty((0, self.outputs))
+        if self.outputs > 1:
+            work = np.empty((_BLOCK, self.outputs))
+            loss = _softmax(batch, values, intercepts, gradient, errors, margins, work, np.empty(_BLOCK))
+        elif self.factors:
+            sums = np.empty((_BLOCK, self.columns), values.dtype)
+            work = np.empty((2, _BLOCK))
+            loss, errors[0] = _factorized(
+                batch, self.loss.code, values.ravel(), intercepts[0], gradient.ravel(), sums, work
+            )
+        elif batch.rows.is_dense:
+            work = np.empty((2, _BLOCK))
+            loss, errors[0] = _dense(
+                batch, self.loss.code, values.ravel(), intercepts[0], gradient.ravel(), margins.ravel(), work
+            )
         else:
-            run = _dense if batch.rows.is_dense else _sparse
-            loss, errors[0] = run(
+            loss, errors[0] = _sparse(
                 batch, self.loss.code, values.ravel(), intercepts[0], gradient.ravel(), margins.ravel()
             )
         gradient[-1, : self.outputs] = errors if self.fit_intercept else 0
@@ -63,142 +90,227 @@ def _sparse(
 
     Reading all values before adding to any gradient leaves the cache to one of them at a time.
     """
-    work = np.empty(len(batch.labels))
-    _sparse_margins(batch, values, intercept, work)
-    if len(margins) == len(work):
+    work, losses = np.empty((2, len(batch.labels)))
+    _sparse_margins(batch.rows, values, intercept, work)
+    if len(margins):
         margins[:] = work
-    sums: tuple[float, float] = _sparse_gradient(batch, loss_code, work, gradient)
+    sums: tuple[float, float] = to_errors(loss_code, work, batch.labels, batch.weights, losses)
+    _sparse_gradient(batch.rows, work, gradient)
     return sums
 
 
 @kernel
-def _sparse_margins(batch: Batch, values: Array, intercept: float, margins: Array) -> None:
-    rows = batch.rows
+def _lead(rows: Rows, i: int, entries: int) -> np.uint64:
+    """Return how far ahead of row i's entries to prefetch: so many `entries`, or none if that would pass the last."""
+    return np.uint64(entries if rows.offsets[i + 1] + entries <= len(rows.keys) else 0)
+
+
+@kernel
+def _sparse_margins(rows: Rows, values: Array, intercept: float, margins: Array) -> None:
     for i in range(len(margins)):
+        lead = _lead(rows, i, _LINEAR_LEAD)
         margin = intercept
         for k in range(np.uint64(rows.offsets[i]), np.uint64(rows.offsets[i + 1])):
+            if len(values) > _CACHED_KEYS:
+                prefetch(values, rows.keys[k + lead])
             margin += values[rows.keys[k]] * value_at(rows, k)
         margins[i] = margin
 
 
 @kernel
-def _sparse_gradient(batch: Batch, loss_code: int, work: Array, gradient: Array) -> tuple[float, float]:
-    """Finish `_sparse`. `work` comes with the rows' margins, and is left with their errors."""
-    rows = batch.rows
-    total = errors = 0.0
-    for i in range(len(work)):
-        loss, error = row_loss(loss_code, work[i], batch.labels[i], batch.weights[i])
-        work[i] = error
-        total += loss
-        errors += error
-    for i in range(len(work)):
-        error = work[i]
+def _sparse_gradient(rows: Rows, errors: Array, gradient: Array) -> None:
+    for i in range(len(errors)):
+        lead = _lead(rows, i, _LINEAR_LEAD)
+        error = errors[i]
         for k in range(np.uint64(rows.offsets[i]), np.uint64(rows.offsets[i + 1])):
+            if len(gradient) > _CACHED_KEYS:
+                prefetch(gradient, rows.keys[k + lead])
             gradient[rows.keys[k]] += error * value_at(rows, k)
-    return total, errors
 
 
-@summing_kernel
+@kernel
 def _dense(
-    batch: Batch, loss_code: int, values: Array, intercept: float, gradient: Array, margins: Array
+    batch: Batch, loss_code: int, values: Array, intercept: float, gradient: Array, margins: Array, work: Array
 ) -> tuple[float, float]:
     """Add dense rows' gradient to `gradient`. Return the sums of their losses and of their errors."""
     width = len(values) - 1
     total = errors = 0.0
-    for i in range(len(batch.labels)):
-        row = batch.rows.values[i * width : (i + 1) * width]
-        margin = intercept
-        for j in range(width):
-            margin += values[j] * row[j]
-        margins[min(i, len(margins) - 1)] = margin
-        loss, error = row_loss(loss_code, margin, batch.labels[i], batch.weights[i])
+    for first in range(0, len(batch.labels), _BLOCK):
+        block = work[0, : len(batch.labels) - first]
+        matrix = batch.rows.values[first * width :]
+        for i in range(len(block)):
+            block[i] = intercept + dot(matrix[i * width : (i + 1) * width], values)
+            if len(margins):
+                margins[first + i] = block[i]
+        loss, error = to_errors(loss_code, block, batch.labels[first:], batch.weights[first:], work[1])
         total += loss
         errors += error
-        for j in range(width):
-            gradient[j] += error * row[j]
+        _add_dense_gradient(matrix, width, block, gradient)
     return total, errors
 
 
 @kernel
+def _add_dense_gradient(matrix: Array, width: int, errors: Array, gradient: Array) -> None:
+    """Add each error times its row of a flat matrix. The sums of a few columns at a time stay in a register."""
+    whole = width - width % SHORT_LANES
+    for j in range(0, whole, SHORT_LANES):
+        sums = load_short(gradient, j)
+        for i in range(len(errors)):
+            sums = multiply_add(broadcast_short(errors[i]), widened(load_short(matrix, i * width + j)), sums)
+        store_short(gradient, j, sums)
+    for j in range(whole, width):
+        total = 0.0
+        for i in range(len(errors)):
+            total += errors[i] * matrix[np.uint64(i * width + j)]
+        gradient[j] += total
+
+
+@kernel
 def _softmax(
-    batch: Batch, values: Array, intercepts: Array, gradient: Array, errors: Array, margins: Array, work: Array
+    batch: Batch,
+    values: Array,
+    intercepts: Array,
+    gradient: Array,
+    errors: Array,
+    margins: Array,
+    work: Array,
+    powers: Array,
 ) -> float:
     """Add the rows' gradient and errors under `SoftmaxLoss` to `gradient` and `errors`. Return the summed loss.
 
-    `work` holds a row's margins, then their exponentials, and then its errors.
+    `work` holds a block's margins, then their exponentials, and then its errors.
     """
     rows = batch.rows
-    classes = len(work)
+    classes = len(errors)
     total = 0.0
-    for i in range(len(batch.labels)):
-        start = np.uint64(rows.offsets[i])
-        stop = np.uint64(rows.offsets[i + 1])
-        for c in range(classes):
-            work[c] = intercepts[c]
-        for k in range(start, stop):
-            index = rows.keys[k]
-            value = np.float64(value_at(rows, k))
+    for first in range(0, len(batch.labels), _BLOCK):
+        block = work[: len(batch.labels) - first]
+        for i in range(len(block)):
             for c in range(classes):
-                work[c] += values[index, c] * value
-
-        label = int(batch.labels[i])
-        weight = batch.weights[i]
-        greatest = -np.inf
-        for c in range(classes):
-            margins[min(i, len(margins) - 1), c] = work[c]
-            greatest = max(greatest, work[c])
-        behind = greatest - work[label]
-        powers = 0.0
-        for c in range(classes):
-            work[c] = np.exp(work[c] - greatest)
-            powers += work[c]
-        total += weight * (np.log(powers) + behind)
-
-        for c in range(classes):
-            work[c] = weight * (work[c] / powers - (c == label))
-            errors[c] += work[c]
-        for k in range(start, stop):
-            index = rows.keys[k]
-            value = np.float64(value_at(rows, k))
+                block[i, c] = intercepts[c]
+            for k in range(np.uint64(rows.offsets[first + i]), np.uint64(rows.offsets[first + i + 1])):
+                index = rows.keys[k]
+                value = np.float64(value_at(rows, k))
+                for c in range(classes):
+                    block[i, c] += values[index, c] * value
+            if len(margins):
+                for c in range(classes):
+                    margins[first + i, c] = block[i, c]
+        total += _to_softmax_errors(block, batch.labels[first:], batch.weights[first:], powers)
+        for i in range(len(block)):
             for c in range(classes):
-                gradient[index, c] += work[c] * value
+                errors[c] += block[i, c]
+            for k in range(np.uint64(rows.offsets[first + i]), np.uint64(rows.offsets[first + i + 1])):
+                index = rows.keys[k]
+                value = np.float64(value_at(rows, k))
+                for c in range(classes):
+                    gradient[index, c] += block[i, c] * value
     return total
 
 
-@summing_kernel
+@kernel
+def _to_softmax_errors(work: Array, labels: Array, weights: Array, powers: Array) -> float:
+    """Replace the rows of margins in `work` by their errors, and return the summed loss. `powers` is scratch."""
+    classes = work.shape[1]
+    total = 0.0
+    for i in range(len(work)):
+        greatest = -np.inf
+        for c in range(classes):
+            greatest = max(greatest, work[i, c])
+        for c in range(classes):
+            work[i, c] -= greatest
+        total -= weights[i] * work[i, int(labels[i])]
+    flat = work.flat
+    for j in range(work.size):
+        flat[j] = scalar_exp(flat[j])
+    for i in range(len(work)):
+        power = 0.0
+        for c in range(classes):
+            power += work[i, c]
+        powers[i] = power
+        for c in range(classes):
+            work[i, c] = weights[i] * (work[i, c] / power - (c == int(labels[i])))
+    for i in range(len(work)):
+        powers[i] = scalar_log(powers[i])
+    return total + dot(powers[: len(work)], weights)
+
+
+@kernel
 def _factorized(
-    batch: Batch, loss_code: int, values: Array, intercept: float, gradient: Array, sums: Array
+    batch: Batch, loss_code: int, values: Array, intercept: float, gradient: Array, sums: Array, work: Array
 ) -> tuple[float, float]:
     """Add a factorization machine's gradient to `gradient`. Return the sums of the rows' losses and of their errors.
 
-    Each entry pairs with `sums`, the factors of those before it, which takes linear time.
+    `values` and `gradient` are flat. `sums` and `work` are scratch for a block.
     """
-    rows = batch.rows
-    columns = len(sums)
     total = errors = 0.0
-    for i in range(len(batch.labels)):
-        start = np.uint64(rows.offsets[i])
-        stop = np.uint64(rows.offsets[i + 1])
-        for c in range(columns):
-            sums[c] = 0
-        margin = intercept
-        for k in range(start, stop):
-            index = rows.keys[k]
-            value = value_at(rows, k)
-            pairs = sums[0]  # which stays 0, and has the coefficients' type
-            for c in range(1, columns):
-                term = values[index, c] * value
-                pairs += term * sums[c]
-                sums[c] += term
-            margin += pairs + values[index, 0] * value
-        loss, error = row_loss(loss_code, margin, batch.labels[i], batch.weights[i])
+    for first in range(0, len(batch.labels), _BLOCK):
+        block = work[0, : len(batch.labels) - first]
+        for i in range(len(block)):
+            block[i] = intercept + _factorized_margin(batch.rows, first + i, values, gradient, sums[i])
+        loss, error = to_errors(loss_code, block, batch.labels[first:], batch.weights[first:], work[1])
         total += loss
         errors += error
-        for k in range(start, stop):
-            index = rows.keys[k]
-            value = value_at(rows, k)
-            slope = values.dtype.type(error * value)
-            gradient[index, 0] += slope
-            for c in range(1, columns):
-                gradient[index, c] += slope * (sums[c] - values[index, c] * value)
+        for i in range(len(block)):
+            _add_factorized_gradient(batch.rows, first + i, block[i], values, sums[i], gradient)
     return total, errors
+
+
+@kernel
+def _factorized_margin(rows: Rows, i: int, values: Array, gradient: Array, sums: Array) -> float:
+    """Return row i's margin without the intercept. Write the sums of its factors to `sums`, from column 1 on.
+
+    Each entry pairs with the sums of those before it, which takes linear time.
+    """
+    entries = range(np.uint64(rows.offsets[i]), np.uint64(rows.offsets[i + 1]))
+    as_value = values.dtype.type
+    columns = len(sums)
+    lead = _lead(rows, i, _FACTORS_LEAD)
+    margin = 0.0
+    for k in entries:
+        ahead = rows.keys[k + lead] * columns
+        prefetch(values, ahead)
+        prefetch(values, ahead + columns - 1)
+        prefetch(gradient, ahead)
+        prefetch(gradient, ahead + columns - 1)
+        margin += values[np.uint64(rows.keys[k] * columns)] * value_at(rows, k)
+    whole = columns - (columns - 1) % SHORT_LANES
+    for c in range(1, whole, SHORT_LANES):
+        before = pairs = broadcast_short(as_value(0))
+        for k in entries:
+            terms = multiply(
+                load_short(values, rows.keys[k] * columns + c), broadcast_short(as_value(value_at(rows, k)))
+            )
+            pairs = multiply_add(terms, before, pairs)
+            before = add(before, terms)
+        store_short(sums, c, before)
+        margin += horizontal_sum(pairs)
+    for c in range(whole, columns):
+        total = paired = as_value(0)
+        for k in entries:
+            term = values[np.uint64(rows.keys[k] * columns + c)] * as_value(value_at(rows, k))
+            paired += term * total
+            total += term
+        sums[c] = total
+        margin += paired
+    return margin
+
+
+@kernel
+def _add_factorized_gradient(rows: Rows, i: int, error: float, values: Array, sums: Array, gradient: Array) -> None:
+    as_value = values.dtype.type
+    columns = len(sums)
+    whole = columns - (columns - 1) % SHORT_LANES
+    for k in range(np.uint64(rows.offsets[i]), np.uint64(rows.offsets[i + 1])):
+        start = rows.keys[k] * columns
+        value = as_value(value_at(rows, k))
+        slope = as_value(error * value)
+        gradient[np.uint64(start)] += slope
+        for c in range(1, whole, SHORT_LANES):
+            others = subtract(load_short(sums, c), multiply(load_short(values, start + c), broadcast_short(value)))
+            store_short(
+                gradient, start + c, multiply_add(broadcast_short(slope), others, load_short(gradient, start + c))
+            )
+        for c in range(whole, columns):
+            at = np.uint64(start + c)
+            gradient[at] += slope * (sums[np.uint64(c)] - values[at] * value)

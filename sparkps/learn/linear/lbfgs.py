@@ -4,23 +4,26 @@ All workers get the same sums, so they all take the same decisions. An iteration
 sums, from which new workers rebuild the recursion. `lbfgs_shards.py` has the other half.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparkps.client.key_route import KeyRoute, ShardRoute
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
-from sparkps.kernels.keys import BUCKETS, group, owners
-from sparkps.learn.linear import batches, lbfgs_shards
+from sparkps.kernels.algebra import dot, product
+from sparkps.learn.linear import batches, lbfgs_shards, shared_moments
 from sparkps.learn.linear.batches import Batch
-from sparkps.learn.linear.problem import COEFFICIENTS, Problem
+from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.resume_log import ResumeLog
-from sparkps.store.collectives import ByRank, Combiner, CombinerState
+from sparkps.store.collectives import ByRank, Combiner, CombinerState, Reduction
 from sparkps.store.functions import pack
 
 _PAIRS = 40  # the history's length
@@ -50,7 +53,7 @@ class LBFGS:
             own_moments = batches.moments(batch)
             moments = own_moments  # Without scaling, the first values don't depend on them.
             if problem.scaled:
-                moments = problem.sum_moments(worker, [batch]).pull(batch.keys)
+                ((moments, _),) = shared_moments.share(worker, parts)
                 problem.scale(batch, moments)
             start = _first_values(problem, batch.keys, moments, initial)
             search = _Search(worker, problem, batch, own_moments, start)
@@ -61,7 +64,7 @@ class LBFGS:
                 rows = search.passes * batch.rows.size
                 loss = problem.in_label_units(objective)
                 worker.report(done=iteration, total=self.iterations, loss=loss, rows=rows)
-        table.push(search.values()[search.owned], batch.keys[search.owned])
+        write_solution(worker, table, batch.keys[search.owned], search.values()[search.owned])
         if self.iterations and len(objectives) == 1:  # The start was the minimum.
             return objectives
         return objectives[1:]
@@ -139,11 +142,11 @@ class _CurvaturePairs:
         gamma = sy[-1, -1] / yy[-1, -1]
         alpha = np.zeros(len(slots))
         for i in reversed(range(len(slots))):
-            alpha[i] = (with_gradient[s_rows[i]] - sy[i, i + 1 :] @ alpha[i + 1 :]) / sy[i, i]
-        rest = gamma * (with_gradient[y_rows] - yy @ alpha)
+            alpha[i] = (with_gradient[s_rows[i]] - dot(sy[i, i + 1 :], alpha[i + 1 :])) / sy[i, i]
+        rest = gamma * (with_gradient[y_rows] - product(yy, alpha))
         delta = np.zeros(len(slots))
         for i in range(len(slots)):
-            delta[i] = alpha[i] - (rest[i] + sy[:i, i] @ delta[:i]) / sy[i, i]
+            delta[i] = alpha[i] - (rest[i] + dot(sy[:i, i].copy(), delta[:i])) / sy[i, i]
         weights[s_rows] = -delta
         weights[y_rows] = gamma * alpha
         return -gamma, weights
@@ -158,9 +161,11 @@ class _LocalWorker:
     def __init__(self) -> None:
         self._memory = CombinerState({})
 
-    def combine(self, fn: Combiner, parts: Sequence[Any]) -> list[Any]:
-        answer = fn(self._memory, list(parts))
-        return answer if isinstance(answer, ByRank) else [answer]
+    def route(self, keys: Array) -> KeyRoute:
+        return ShardRoute(self._combine, 1, keys)
+
+    def reduce(self, reduction: Reduction, value: Any) -> Any:
+        return reduction.join(self._combine(reduction.finish, [value]))
 
     def recall(self, rank: int | None = None) -> dict[str, Any]:
         return {}
@@ -171,23 +176,26 @@ class _LocalWorker:
     def clock(self) -> None:
         pass
 
+    def _combine(self, fn: Combiner, parts: Sequence[Any]) -> list[Any]:
+        answer = fn(self._memory, list(parts))
+        return answer if isinstance(answer, ByRank) else [answer]
 
-class _ShardOrder:
-    """Converts between rows in the order of a batch's keys, and each shard's rows, which are ordered by bucket."""
 
-    def __init__(self, keys: Array, shards: int) -> None:
-        self.buckets = max(BUCKETS, shards)
-        self._order, bounds = group(owners(keys, self.buckets), self.buckets)
-        self._cuts = bounds[np.arange(1, shards) * self.buckets // shards]
-        self._inverse = np.empty_like(self._order)
-        self._inverse[self._order] = np.arange(len(self._order))
+def _to_first_shard(loss: float, bounds: Sequence[int]) -> list[float | None]:
+    return [loss] + [None] * (len(bounds) - 2)
 
-    def split(self, rows: Array) -> list[Array]:
-        return np.split(rows.take(self._order, axis=0), self._cuts)
 
-    def join(self, parts: Sequence[Array]) -> Array:
-        rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return rows.take(self._inverse, axis=0)
+def _sum_losses(memory: dict[str, Any], losses: list[float]) -> float:
+    return _in_order(losses)
+
+
+def _in_order(losses: list[float]) -> float:
+    """Add one by one, which `sum` does only in some versions of Python."""
+    return functools.reduce(operator.add, losses)
+
+
+# Unlike `all_reduce`, it takes the infinite loss of a step that is far too long.
+_SUM_LOSSES = Reduction(_to_first_shard, _in_order, _sum_losses, _in_order)
 
 
 class _Search:
@@ -199,17 +207,16 @@ class _Search:
         self._worker = worker
         self._problem = problem
         self._batch = batch
-        self._order = _ShardOrder(batch.keys, worker.num_shards)
-        owned, sizes = zip(*self._send_keys(moments, start), strict=True)
-        self.owned = self._order.join(owned)  # which of its keys this worker alone reports
+        self._route = worker.route(batch.keys)
+        self.owned = self._route.firsts  # which of its keys this worker alone reports
         self.passes = 0
-        self._history = _CurvaturePairs(_PAIRS_WHEN_WIDE if sum(sizes) > _WIDE else _PAIRS)
+        self._history = _CurvaturePairs(_PAIRS_WHEN_WIDE if self._begin(moments, start) > _WIDE else _PAIRS)
         self._current = 0  # which of the shards' two points is the current one
         self._slot = 0  # of the history, for the next pair
         self._accepted = 0  # points
         self._values: Array | None = None  # this worker's coefficients at the current point
         self._log = ResumeLog(worker, "point", shared=True)
-        worker.combine(lbfgs_shards.allocate, [[self._history.rows, self._log.resumed]] * worker.num_shards)
+        worker.reduce(lbfgs_shards.ALLOCATE, [self._history.rows, self._log.resumed])
 
     def objectives(self, iterations: int, tolerance: float) -> Iterator[float]:
         """Go from point to point until the search converges. Yield the objective at each, the start included."""
@@ -230,16 +237,10 @@ class _Search:
             return self._propose(0.0, np.zeros(self._history.rows))
         return self._values
 
-    def _send_keys(self, moments: Array, start: Array | None) -> list[Any]:
-        """Give the shards this worker's keys, and return their answers."""
-        order = self._order
-        common = {"problem": pack(self._problem), "buckets": order.buckets}
-        starts = [None] * self._worker.num_shards if start is None else order.split(start)
-        parts = [
-            {"keys": keys, "moments": own, "start": first, **common}
-            for keys, own, first in zip(order.split(self._batch.keys), order.split(moments), starts, strict=True)
-        ]
-        return self._worker.combine(lbfgs_shards.begin, parts)
+    def _begin(self, moments: Array, start: Array | None) -> int:
+        """Give the shards the keys' moments and first values, and return the number of all coefficients."""
+        rows = moments if start is None else np.column_stack([moments, np.where(self.owned[:, None], start, 0)])
+        return int(self._route.send(lbfgs_shards.begin, rows, [pack(self._problem), self._worker.num_shards]).sum())
 
     def _next_point(self, point: _Point | None) -> _Point | None:
         """Move to the first point, or to a better one than `point`. Return it, or None if there is none."""
@@ -292,8 +293,7 @@ class _Search:
 
     def _propose(self, of_gradient: float, of_history: Array) -> Array:
         """Return this worker's coefficients at the point that lies this step from the current one."""
-        step = [self._current, of_gradient, of_history]
-        return self._order.join(self._worker.combine(lbfgs_shards.propose, [step] * self._worker.num_shards))
+        return self._route.fetch(lbfgs_shards.propose, [self._current, of_gradient, of_history])
 
     def _evaluate(self, of_gradient: float, of_history: Array) -> _Point:
         """Make a pass over the rows at the point that lies this step from the current one."""
@@ -301,15 +301,13 @@ class _Search:
         loss, gradient = self._problem.model_spec.evaluate(self._batch, self._values, self._problem.base)
         self.passes += 1
         rows_used = 2 * max([self._slot, *self._history.slots]) + 2
-        where = [self._current, self._slot, rows_used]
-        parts = [[loss, own, where] for own in self._order.split(gradient)]
-        mean_losses, by_shard = zip(*self._worker.combine(lbfgs_shards.absorb, parts), strict=True)
+        by_bucket = self._route.send(lbfgs_shards.absorb, gradient, [self._current, self._slot, rows_used])
+        mean_loss = self._worker.reduce(_SUM_LOSSES, loss) / self._problem.weight
         with np.errstate(invalid="ignore", over="ignore"):  # A step may be far too long.
-            by_bucket = np.sum(by_shard, axis=0)  # This is exact, since only one shard has a bucket's sums.
             sums = by_bucket.sum(axis=0)
         dots = sums[lbfgs_shards.DOTS :]
         return _Point(
-            objective=mean_losses[0] + sums[lbfgs_shards.PENALTY],
+            objective=mean_loss + sums[lbfgs_shards.PENALTY],
             descent=sums[lbfgs_shards.DESCENT],
             norm=math.sqrt(sums[lbfgs_shards.SQUARED_NORM]),
             with_gradient=dots[0::2],

@@ -1,4 +1,4 @@
-"""The shards' half of L-BFGS: combiners that hold the point, the gradient and the history.
+"""The shards' half of L-BFGS: functions of a `KeyRoute`, which hold the point, the gradient and the history.
 
 No vector is ever whole in one place. Shards return dot products, and workers answer with the weights of the
 next direction (Chen, Wang and Zhou, 2014). Keys fall into buckets, each of which has its own sums, so the
@@ -9,16 +9,20 @@ An iteration writes only the trial point and a spare pair of the history. So the
 always whole, and these vectors can be persistent state, which outlasts a recovery.
 """
 
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparkps.client.key_route import KEYS
 from sparkps.errors import DataError
-from sparkps.jit import Array, kernel, summing_kernel
-from sparkps.kernels.keys import KeyIndex, group, owners
+from sparkps.jit import Array, kernel
+from sparkps.kernels.algebra import dot
+from sparkps.kernels.keys import BUCKETS, KeyIndex, owners
 from sparkps.learn.linear.batches import MOMENT_COLUMNS, SQUARES
 from sparkps.learn.linear.problem import Problem
-from sparkps.store.collectives import ByRank
+from sparkps.store.collectives import Reduction
 from sparkps.store.functions import unpack
 
 # The columns of `absorb`'s sums. From DOTS on, there are two for each row of the history.
@@ -29,7 +33,7 @@ _BLOCK = 1024  # coordinates that are handled together, within the cache
 class _State(NamedTuple):
     """A shard's flat vectors. Of two points and two gradients, workers name the current one. The other is on trial."""
 
-    bounds: Array  # of the buckets
+    bounds: Array  # of the buckets that have keys
     scale: Array
     l1: Array
     l2: Array
@@ -37,41 +41,20 @@ class _State(NamedTuple):
     gradients: Array
 
 
-def begin(memory: dict[str, Any], parts: list[Any]) -> ByRank:
-    """Take each worker's keys, with their moments and first values.
-
-    Tell each worker which of its keys it alone is to report, and the shard's number of coefficients.
-    """
-    problem: Problem = unpack(parts[0]["problem"])
+def begin(memory: dict[str, Any], sums: Array, argument: list[Any]) -> Array:
+    """Take the keys' moments, and after those any first values. Return the shard's number of coefficients."""
+    packed, shards = argument
+    problem: Problem = unpack(packed)
     columns = problem.model_spec.columns
-    keys, bounds, indices, owned = _merge_keys([part["keys"] for part in parts], parts[0]["buckets"])
-    moments = np.zeros((len(keys), MOMENT_COLUMNS))
-    start = np.zeros((len(keys), columns))
-    for part, listed in zip(parts, indices, strict=True):
-        _add_rows(part["moments"], listed, moments)
-        if part["start"] is not None:
-            start[listed] = part["start"]
+    keys = memory[KEYS]
+    moments, start = np.hsplit(sums, [MOMENT_COLUMNS])
+    if not start.shape[1]:
+        start = np.zeros((len(keys), columns))
+    sizes = np.bincount(owners(keys, max(BUCKETS, shards)))
+    bounds = np.append(0, np.cumsum(sizes[sizes > 0]))
     state = _first_state(problem, keys, moments, start, bounds * columns)
-    memory.update(state=state, keys=keys, indices=indices, weight=problem.weight, columns=columns)
-    return ByRank([mine, start.size] for mine in owned)
-
-
-def _merge_keys(lists: list[Array], buckets: int) -> tuple[Array, Array, list[Array], list[Array]]:
-    """Return the distinct keys by bucket, the buckets' bounds, and two arrays for each list.
-
-    Those have its keys' indices among the distinct ones, and which of its keys no earlier list has.
-    """
-    index = KeyIndex(sum(map(len, lists)))
-    first_indices = []
-    owned = []
-    for listed in lists:
-        known = index.size
-        first_indices.append(index.add(listed))
-        owned.append(first_indices[-1] >= known)
-    order, bounds = group(owners(index.keys, buckets), buckets)
-    position = np.empty(index.size, np.int32)
-    position[order] = np.arange(index.size)
-    return index.keys[order], bounds, [position[listed] for listed in first_indices], owned
+    memory.update(state=state, weight=problem.weight, columns=columns)
+    return np.array([start.size])
 
 
 def _first_state(problem: Problem, keys: Array, moments: Array, start: Array, bounds: Array) -> _State:
@@ -82,7 +65,7 @@ def _first_state(problem: Problem, keys: Array, moments: Array, start: Array, bo
     scales = problem.scales(keys, moments)
     of_loss = spec.loss.greatest_curvature * moments[:, SQUARES] / scales**2 / problem.weight
     curvature = problem.unusual.curvatures.at(keys, of_loss)[:, None] + ridge
-    scale = np.where(curvature > 0, curvature, 1.0) ** -0.5
+    scale = 1 / np.sqrt(np.where(curvature > 0, curvature, 1.0))
     points = np.stack([start / scale] * 2).reshape(2, -1)
     scale[problem.fixed(keys, moments) & ~start.any(axis=1)] = 0  # A scale of 0 would also lose a first value.
     l1 = np.zeros(scale.shape)
@@ -92,11 +75,15 @@ def _first_state(problem: Problem, keys: Array, moments: Array, start: Array, bo
     return _State(bounds, scale.ravel(), l1.ravel(), l2.ravel(), points, np.zeros(points.shape))
 
 
+def _to_every_shard(value: Any, bounds: Sequence[int]) -> list[Any]:
+    return [value] * (len(bounds) - 1)
+
+
 def allocate(memory: Any, parts: list[Any]) -> None:
     """Make the history, in which row 2i is a step, and row 2i + 1 its change of the gradient. Resume, if asked to."""
     rows, resume = parts[0]
     state = memory["state"]
-    keys = memory["keys"]
+    keys = memory[KEYS]
     memory["pairs"] = np.zeros((rows, len(state.scale)), np.float32)
     vectors = {"points": state.points, "gradients": state.gradients, "pairs": memory["pairs"]}
     # Persistent state has a row for each key, so these are views with the keys on their first axis.
@@ -113,40 +100,30 @@ def allocate(memory: Any, parts: list[Any]) -> None:
     memory.persistent.update(keys=keys, **by_key)
 
 
-def propose(memory: dict[str, Any], parts: list[Any]) -> ByRank:
-    """Move the trial point along a sum of the gradient and the history. Return each worker's coefficients there."""
-    current, of_gradient, of_history = parts[0]
+ALLOCATE = Reduction(_to_every_shard, itemgetter(0), allocate, itemgetter(0), any_order=True)
+
+
+def propose(memory: dict[str, Any], step: list[Any]) -> Array:
+    """Move the trial point along a sum of the gradient and the history. Return the coefficients there."""
+    current, of_gradient, of_history = step
     state = memory["state"]
     values = np.empty(len(state.scale))
     _propose(state, memory["pairs"], current, float(of_gradient), np.array(of_history), np.empty(_BLOCK), values)
-    by_key = values.reshape(-1, memory["columns"])
-    return ByRank(by_key.take(listed, axis=0) for listed in memory["indices"])
+    return values.reshape(-1, memory["columns"])
 
 
-def absorb(memory: dict[str, Any], parts: list[Any]) -> list[Any]:
-    """Take the workers' gradients at the trial point, and write the pair that leads there into the history's `slot`.
+def absorb(memory: dict[str, Any], total: Array, where: list[int]) -> Array:
+    """Take the summed gradient at the trial point, and write the pair that leads there into the history's `slot`.
 
-    Return the mean loss and each bucket's sums: the penalty, the step times the old gradient, the new
-    gradient's squared norm, and each of the first `used` rows of the history times the new gradient and
-    times its change.
+    Return each bucket's sums: the penalty, the step times the old gradient, the new gradient's squared norm, and each
+    of the first `used` rows of the history times the new gradient and times its change.
     """
-    losses, gradients, wheres = zip(*parts, strict=True)
-    current, slot, used = wheres[0]
+    current, slot, used = where
     state = memory["state"]
     pairs = memory["pairs"]
-    total = np.zeros((len(memory["keys"]), memory["columns"]))
-    for gradient, listed in zip(gradients, memory["indices"], strict=True):
-        _add_rows(gradient, listed, total)
     sums = np.zeros((len(state.bounds) - 1, DOTS + 2 * len(pairs)))
     _absorb(state, pairs, current, slot, used, total.ravel(), memory["weight"], np.empty(_BLOCK), sums)
-    return [sum(losses) / memory["weight"], sums]
-
-
-@kernel
-def _add_rows(rows: Array, indices: Array, total: Array) -> None:
-    for i in range(len(indices)):
-        for c in range(rows.shape[1]):
-            total[np.uint32(indices[i]), c] += rows[i, c]
+    return sums
 
 
 @kernel
@@ -221,15 +198,6 @@ def _absorb(
             sums[bucket, DESCENT] += descent
             sums[bucket, SQUARED_NORM] += norm
             for h in range(used):
-                with_slopes, with_change = _dots(pairs[h, first:last], slopes, pairs[2 * slot + 1, first:last])
-                sums[bucket, DOTS + 2 * h] += with_slopes
-                sums[bucket, DOTS + 2 * h + 1] += with_change
-
-
-@summing_kernel
-def _dots(row: Array, first: Array, second: Array) -> tuple[float, float]:
-    with_first = with_second = 0.0
-    for j in range(len(row)):
-        with_first += np.float64(row[j]) * first[j]
-        with_second += np.float64(row[j]) * np.float64(second[j])
-    return with_first, with_second
+                row = pairs[h, first:last]
+                sums[bucket, DOTS + 2 * h] += dot(row, slopes)
+                sums[bucket, DOTS + 2 * h + 1] += dot(row, pairs[2 * slot + 1, first:last])

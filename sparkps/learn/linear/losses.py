@@ -1,7 +1,7 @@
 """The losses of linear models and factorization machines, a class for each.
 
-The kernels in `gradients.py` compute a row's loss in the same pass as its margin and its gradient, and
-can't call a method. So a loss of one margin also has a `code`, which picks its formula in `row_loss`.
+The kernels in `gradients.py` compute the rows' losses between their margins and their gradient, and can't
+call a method. So a loss of one margin also has a `code`, which picks its formula in `to_errors`.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from sparkps.jit import Array, kernel
+from sparkps.kernels.elementary import exp, log, scalar_exp, scalar_log1p, softplus
 from sparkps.learn.data.targets import DatasetStats
 from sparkps.learn.linear.reading import LabelStats
 from sparkps.learn.predictor import probabilities
@@ -30,7 +31,7 @@ class ConstantModel(NamedTuple):
 class LinearLoss(ABC):
     """A loss of a row's margins and its label."""
 
-    code: ClassVar[int]  # for `row_loss`
+    code: ClassVar[int]  # for `to_errors`
     classifies: ClassVar[bool]  # whether labels are positions among classes
     quadratic: ClassVar[bool] = False  # whether the curvature is the same at every margin
     greatest_curvature: ClassVar[float]
@@ -85,7 +86,7 @@ class LogisticLoss(LinearLoss):
 
     def values(self, margins: Array, labels: Array) -> Array:
         """Return the log losses."""
-        return np.logaddexp(0, np.where(labels, -margins[:, 0], margins[:, 0]))
+        return softplus(np.where(labels, -margins[:, 0], margins[:, 0]))
 
     def curvatures(self, margins: Array) -> Array:
         """Return p · (1 − p), with p the probability of the second class."""
@@ -106,7 +107,8 @@ class SoftmaxLoss(LinearLoss):
 
     def values(self, margins: Array, labels: Array) -> Array:
         """Return the log losses."""
-        return np.logaddexp.reduce(margins, axis=1) - margins[np.arange(len(labels)), labels.astype(np.int64)]
+        shifted = margins - margins.max(axis=1, keepdims=True)
+        return log(exp(shifted).sum(axis=1)) - shifted[np.arange(len(labels)), labels.astype(np.int64)]
 
     def curvatures(self, margins: Array) -> Array:
         """Return p · (1 − p) for each class's probability p."""
@@ -117,15 +119,29 @@ class SoftmaxLoss(LinearLoss):
 def _log_class_weights(stats: DatasetStats) -> Array:
     """Return the logarithm of each class's weight, to which half a row is added to keep it finite."""
     half_a_row = 0.5 * sum(stats.class_weights) / stats.rows
-    return np.log(np.array(stats.class_weights) + half_a_row)
+    return log(np.array(stats.class_weights) + half_a_row)
 
 
 @kernel
-def row_loss(code: int, margin: float, label: float, weight: float) -> tuple[float, float]:
-    """Return a row's weighted loss, and its derivative by the margin."""
+def to_errors(code: int, work: Array, labels: Array, weights: Array, losses: Array) -> tuple[float, float]:
+    """Replace each margin in `work` by the derivative of its row's weighted loss. `losses` is scratch.
+
+    Return the sums of the losses and of those derivatives. Sums have their own loop, so the others are vectorized.
+    """
     if code == _SQUARED:
-        return weight * 0.5 * (margin - label) ** 2, weight * (margin - label)
-    odds = np.exp(-abs(margin))  # of the less likely class
-    probability = (1.0 if margin >= 0 else odds) / (1.0 + odds)
-    loss = np.log(1.0 + odds) + max(-margin if label else margin, 0.0)
-    return weight * loss, weight * (probability - label)
+        for i in range(len(work)):
+            residual = work[i] - labels[i]
+            work[i] = weights[i] * residual
+            losses[i] = 0.5 * residual * work[i]
+    else:
+        for i in range(len(work)):
+            margin = work[i]
+            odds = scalar_exp(-abs(margin))  # of the less likely class
+            probability = (1.0 if margin >= 0 else odds) / (1.0 + odds)
+            work[i] = weights[i] * (probability - labels[i])
+            losses[i] = weights[i] * (scalar_log1p(odds) + max(-margin if labels[i] else margin, 0.0))
+    total = errors = 0.0
+    for i in range(len(work)):
+        total += losses[i]
+        errors += work[i]
+    return total, errors

@@ -12,16 +12,20 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.errors import LimitError
-from sparkps.jit import Array
+from sparkps.jit import Array, kernel
+from sparkps.kernels.algebra import add_column_products, dot, product
+from sparkps.kernels.decompositions import shortest_solution
+from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.linear import batches
 from sparkps.learn.linear.batches import INTERCEPT, MOMENT_COLUMNS, Batch
 from sparkps.learn.linear.lbfgs import LBFGS
-from sparkps.learn.linear.problem import COEFFICIENTS, Problem
+from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 
 MAX_FEATURES = 4096  # as in MLlib
-_BLOCK_VALUES = 1 << 20  # that are multiplied, or sent to the shards, at once
+_BLOCK_VALUES = 1 << 20  # that are sent to the shards at once
+_BLOCK_ROWS = 2048  # that are made dense at once
 _DENSE_FRACTION = 0.1  # of non-zeros, above which a dense product is faster
 _DEPENDENT = 1e-13  # a column with less than this fraction of its variance of its own is a sum of others
 
@@ -58,10 +62,11 @@ class NormalEquations:
         moments, products = _sum_products(worker, problem, batch, keys)
         table = worker.keyed(COEFFICIENTS, 1, dtype="float64")
         objective = 0.0
+        values = np.empty(0)
         if worker.rank == 0:
             start = problem.start(initial, keys, moments)[:, 0] if initial else np.zeros(len(keys))
             values, objective = _minimize(problem, keys, moments, products, start)
-            table.push(values[:, None], keys)
+        write_solution(worker, table, keys[: len(values)], values[:, None])
         worker.report(done=1, total=1, rows=batch.rows.size)
         return [float(worker.all_reduce(objective))]
 
@@ -95,28 +100,45 @@ def _products(batch: Batch, labels: Array) -> Array:
     """Return Σ weight · v·vᵀ, where v holds a row's features, then 1 for the intercept, and then its label."""
     rows = batch.rows
     width = len(batch.keys) - 1
-    matrix: Any
-    if rows.is_dense:
-        matrix = rows.values.reshape(rows.size, width)
-    else:
-        from scipy import sparse
-
-        matrix = sparse.csr_matrix((rows.explicit_values(), rows.keys, rows.offsets), (rows.size, width))
-    dense = rows.entries >= _DENSE_FRACTION * rows.size * width
-    step = max(256, _BLOCK_VALUES * rows.size // (rows.entries + 2 * rows.size + 1))
     total = np.zeros((width + 2, width + 2))
-    for first in range(0, rows.size, step):
-        block = matrix[first : first + step]
-        roots = np.sqrt(batch.weights[first : first + step, None])
-        rest = np.column_stack([np.ones(len(roots)), labels[first : first + step]])
-        if dense:
-            block = np.hstack([block if rows.is_dense else block.toarray(), rest]) * roots
-            total += block.T @ block
-        else:
-            block = sparse.hstack([block, rest], "csr").multiply(roots).tocsr()
-            product = (block.T @ block).tocoo()
-            total[product.row, product.col] += product.data
-    return total
+    if rows.entries < _DENSE_FRACTION * rows.size * width:
+        _add_sparse_products(rows, labels, batch.weights, total)
+        return total + total.T
+    for first in range(0, rows.size, _BLOCK_ROWS):
+        block = np.zeros((min(_BLOCK_ROWS, rows.size - first), width + 2))
+        _fill_block(rows, first, labels, batch.weights, block)
+        add_column_products(block, 1.0, total)
+    return np.tril(total) + np.tril(total, -1).T
+
+
+@kernel
+def _fill_block(rows: Rows, first: int, labels: Array, weights: Array, block: Array) -> None:
+    """Add √weight · v to each row of `block`, for the rows from `first` on."""
+    for i in range(len(block)):
+        root = np.sqrt(weights[first + i])
+        start = rows.offsets[first + i]
+        for k in range(start, rows.offsets[first + i + 1]):
+            block[i, np.uint64(key_at(rows, start, k))] += root * value_at(rows, k)
+        block[i, -2] = root
+        block[i, -1] = root * labels[first + i]
+
+
+@kernel
+def _add_sparse_products(rows: Rows, labels: Array, weights: Array, half: Array) -> None:
+    """Add a matrix to `half` whose sum with its transpose is Σ weight · v·vᵀ."""
+    for i in range(len(labels)):
+        start = np.uint64(rows.offsets[i])
+        for k in range(start, np.uint64(rows.offsets[i + 1])):
+            sums = half[rows.keys[k]]
+            weighted = weights[i] * value_at(rows, k)
+            for earlier in range(start, k):
+                sums[rows.keys[earlier]] += weighted * value_at(rows, earlier)
+            sums[rows.keys[k]] += weighted * value_at(rows, k) / 2
+            sums[-2] += weighted
+            sums[-1] += weighted * labels[i]
+        half[-2, -2] += weights[i] / 2
+        half[-2, -1] += weights[i] * labels[i]
+        half[-1, -1] += weights[i] * labels[i] * labels[i] / 2
 
 
 def _minimize(problem: Problem, keys: Array, moments: Array, products: Array, start: Array) -> tuple[Array, float]:
@@ -129,29 +151,14 @@ def _minimize(problem: Problem, keys: Array, moments: Array, products: Array, st
     slopes = products[:-1, -1]
     curvature[np.diag_indices(len(keys))] += problem.ridge(keys, moments)[0]
     free = np.flatnonzero(~problem.fixed(keys, moments) & (curvature.diagonal() > 0) & (keys != INTERCEPT))
-    scales = curvature.diagonal()[free] ** -0.5
+    scales = 1 / np.sqrt(curvature.diagonal()[free])
     values = start.copy()
     values[intercept] = 0
     if len(free):
         scaled = curvature[np.ix_(free, free)] * scales * scales[:, None]
-        values[free] += scales * _shortest_solution(scaled, scales * (slopes - curvature @ values)[free])
-    objective = (products[-1, -1] + values @ (curvature @ values - 2 * slopes)) / 2
+        remaining = scales * (slopes - product(curvature, values))[free]
+        values[free] += scales * shortest_solution(scaled, remaining, _DEPENDENT)
+    objective = (products[-1, -1] + dot(values, product(curvature, values) - 2 * slopes)) / 2
     if problem.model_spec.fit_intercept:
-        values[intercept] = means[-1] - means[:-1] @ values
+        values[intercept] = means[-1] - dot(means[:-1], values)
     return values, max(float(objective), 0.0)
-
-
-def _shortest_solution(matrix: Array, right: Array) -> Array:
-    """Return the shortest x with matrix · x = right, for a positive semi-definite matrix with ones on its diagonal."""
-    from scipy import linalg
-
-    factor, pivots, rank, _ = linalg.lapack.dpstrf(matrix, tol=_DEPENDENT, lower=1)
-    order = pivots - 1  # LAPACK counts from 1.
-    leading = factor[:rank, :rank]
-    x = np.zeros(len(right))
-    x[:rank] = linalg.cho_solve((leading, True), right[order[:rank]])
-    if rank < len(x):
-        dependence = linalg.solve_triangular(leading, factor[rank:, :rank].T, lower=True, trans="T")
-        null_space, _ = np.linalg.qr(np.vstack([-dependence, np.eye(len(x) - rank)]))
-        x -= null_space @ (null_space.T @ x)
-    return x[np.argsort(order)]

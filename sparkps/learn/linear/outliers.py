@@ -14,6 +14,7 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
+from sparkps.kernels.algebra import dot
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import batches, lbfgs, pilot
 from sparkps.learn.linear.batches import SQUARES
@@ -123,7 +124,7 @@ def _contradicted(problem: Problem, limits: ByKey, sample: PilotSample) -> Array
         rows = rows_of_entries(batch.rows, entries)
         slope = np.abs(slopes[index]).max()
         change = _change_of_slope(spec.loss, slope, values[entries], margins[rows], batch.labels[rows])
-        if change > _SLOPE_FRACTION * slope and change**2 * curvatures[index] > enough:
+        if change > _SLOPE_FRACTION * slope and change * change * curvatures[index] > enough:
             found.append(batch.keys[index])
     return np.sort(np.array(found, np.int64))
 
@@ -132,4 +133,4 @@ def _change_of_slope(loss: LinearLoss, slope: float, gross: Array, margins: Arra
     """Return how far a column's slope would move, if the rows with these `gross` values were fitted too."""
     if loss.classifies:  # One row that is classed wrongly would take it to zero.
         return slope if loss.values(margins, labels).max() > _WRONG else 0.0
-    return abs(gross @ (labels - margins[:, 0]) / (gross @ gross))  # The gross rows alone would set it.
+    return abs(dot(gross, labels - margins[:, 0]) / dot(gross, gross))  # The gross rows alone would set it.

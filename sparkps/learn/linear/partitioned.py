@@ -6,32 +6,34 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sparkps.client.store import Store
 from sparkps.client.worker import Worker
 from sparkps.io.directory import Directory
 from sparkps.io.row_files import as_fixed_lists
 from sparkps.jit import Array
 from sparkps.kernels.keys import owners
-from sparkps.learn.linear.batches import count_keys, distinct_keys
+from sparkps.learn.linear.batches import MOMENT_COLUMNS, count_keys, distinct_keys
+from sparkps.learn.linear.problem import Problem
 from sparkps.learn.linear.scorer import COEFFICIENT, LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.model_limit import ModelLimit
 from sparkps.learn.part_files import KEY, PartFiles
 from sparkps.learn.row_source import PartFileRows
 from sparkps.store.keyed import KeyedPartition
+from sparkps.store.spec import KEY_BYTES
 
 # By table: those of the linked keys that it has, in ascending order, and their rows
 LinkedRows = dict[str, tuple[Array, Array]]
 
 
-def too_large(worker: Worker, model_limit: ModelLimit, keys: list[Array], columns: int, names: pa.Table) -> bool:
+def too_large(worker: Worker, model_limit: ModelLimit, keys: list[Array], problem: Problem, names: pa.Table) -> bool:
     """Say whether the model exceeds the limit. Every worker must make the call.
 
     The driver would collect a row for each distinct key of all workers, and each worker's names.
     """
     if not model_limit.applies:
         return False
-    row_bytes = _row_bytes(columns)
+    row_bytes = _row_bytes(problem.model_spec.columns)
+    model_limit = model_limit.with_tables(_table_bytes(problem) / row_bytes)
     # Counting a key once for each batch that has it gives a bound, which spares most fits the exact count.
     if worker.all_reduce(row_bytes * sum(map(len, keys)) + names.nbytes) <= model_limit.max_bytes:
         return False
@@ -43,7 +45,7 @@ def too_large(worker: Worker, model_limit: ModelLimit, keys: list[Array], column
 
 
 def write(
-    store: Store,
+    worker: Worker,
     folder: Directory,
     table: str,
     linked: Array,
@@ -56,9 +58,9 @@ def write(
     these ascending keys, from tables that show no others. They always include the few `linked` keys, on which
     the rows of others may depend.
     """
-    linked_rows = _rows_at(store, linked)
+    linked_rows = _rows_at(worker, linked)
     further_keys = np.concatenate([linked, added])
-    shards = store.num_shards
+    shards = worker.num_shards
 
     def make_batches(shard: int, partitions: dict[str, Any], rows: int) -> Iterator[pa.RecordBatch]:
         own_further = further_keys[owners(further_keys, shards) == shard]
@@ -73,7 +75,7 @@ def write(
 
     # The linked keys alone give the intercepts.
     core = finish(_TablesAtKeys(linked, linked_rows, {}), linked)
-    parts = PartFiles.write(store, folder, _row_bytes(core.rows.width), make_batches)
+    parts = PartFiles.write(worker, folder, _row_bytes(core.rows.width), make_batches)
     return type(core)(PartFileRows(parts, COEFFICIENT, core.rows.width, np.float64), core.intercepts)
 
 
@@ -82,7 +84,14 @@ def _row_bytes(columns: int) -> int:
     return 8 + 8 * columns
 
 
-def _rows_at(store: Store, keys: Array) -> LinkedRows:
+def _table_bytes(problem: Problem) -> int:
+    """Return a bound on what the tables take for a key: a row in each, with up to three doubles for a coefficient."""
+    columns = problem.model_spec.columns
+    doubles = [3 * columns, MOMENT_COLUMNS, *[2 * columns] * bool(problem.l1.any())]
+    return sum(KEY_BYTES + 8 * count for count in doubles)
+
+
+def _rows_at(worker: Worker, keys: Array) -> LinkedRows:
     """Return the rows that each keyed table has for these keys, on any shard."""
 
     def own_rows(shard: int, partitions: dict[str, Any]) -> LinkedRows:
@@ -93,7 +102,7 @@ def _rows_at(store: Store, keys: Array) -> LinkedRows:
                 found[name] = present, partition.read(present, create=False)
         return found
 
-    answers = store.map_shards(own_rows)
+    answers = worker.map_shards(own_rows)
     merged = {}
     for name in answers[0]:
         present, rows = map(np.concatenate, zip(*(answer[name] for answer in answers), strict=True))

@@ -8,6 +8,7 @@ The strengths that are tried lie on a grid: that of *step* s is 10^(s / 2).
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 
@@ -139,7 +140,7 @@ def unexplained(sample: PilotSample, problem: Problem, start: Array, strength: f
 
 
 def _strength(step: int) -> float:
-    return float(10 ** (step / 2))
+    return math.sqrt(Fraction(10) ** step)
 
 
 def _best(losses: dict[int, Array]) -> int:

@@ -12,13 +12,13 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
+from sparkps.learn.combiners import from_first_worker, to_first_worker
 from sparkps.learn.data.rows import Rows, concatenate
 from sparkps.learn.linear import batches, lbfgs
 from sparkps.learn.linear.batches import INTERCEPT, SQUARES, Batch
 from sparkps.learn.linear.problem import Problem
 from sparkps.learn.linear.reading import LabeledRows
 from sparkps.learn.linear.scaling import ByKey
-from sparkps.store.collectives import ByRank
 
 _ROWS = 100_000
 _ENTRIES = 1_000_000
@@ -59,9 +59,9 @@ def on_sample(
     chosen = np.flatnonzero(draws <= chances * 2.0**64)
     weights = examples.weights[chosen] * reference_chance / chances[chosen]
     own = [examples.rows.take(chosen), examples.labels[chosen], weights, far[chosen], draws[chosen]]
-    (parts,) = worker.combine(_to_first, [own])
+    (parts,) = worker.combine(to_first_worker, [own])
     result = fit(_joined(parts)) if worker.rank == 0 else None
-    return worker.combine(_from_first, [result])[0]
+    return worker.combine(from_first_worker, [result])[0]
 
 
 def _chances(worker: Worker, examples: LabeledRows, far: Array, outputs: int) -> tuple[Array, float]:
@@ -80,14 +80,6 @@ def _chances(worker: Worker, examples: LabeledRows, far: Array, outputs: int) ->
     far_rows = worker.all_reduce(far.sum())
     chances[far] = np.clip(rare_budget / max(far_rows, 1), chances[far], 1.0)
     return chances, reference_chance
-
-
-def _to_first(memory: dict[str, Any], parts: list[Any]) -> ByRank:
-    return ByRank([parts] + [None] * (len(parts) - 1))
-
-
-def _from_first(memory: dict[str, Any], parts: list[Any]) -> Any:
-    return parts[0]
 
 
 def _joined(parts: list[Any]) -> PilotSample:

@@ -15,8 +15,7 @@ import numpy as np
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
-from sparkps.learn.linear import batches
-from sparkps.learn.linear.batches import INTERCEPT, MOMENT_COLUMNS, SQUARES, SUM, WEIGHT, Batch
+from sparkps.learn.linear.batches import INTERCEPT, SQUARES, SUM, WEIGHT, Batch
 from sparkps.learn.linear.gradients import ModelSpec
 from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
@@ -26,6 +25,7 @@ from sparkps.store.init import Normal
 
 COEFFICIENTS = "coefficients"  # a table's name
 MOMENTS = "moments"  # another
+CURVATURE = "curvature"  # and a third, of the stochastic solvers under an L1 penalty
 _CONSTANT = 1e-12  # a variance below this fraction of the mean square is rounding
 _GREATEST_UNIT = 1e100  # Any penalty in this unit holds a coefficient at zero, and its square is still finite.
 
@@ -77,12 +77,6 @@ class Problem(NamedTuple):
     def in_label_units(self, loss: float) -> float:
         """Return a loss as the user's own labels give it."""
         return float(loss) * self.label_unit * self.label_unit
-
-    def sum_moments(self, worker: Worker, parts: list[Batch]) -> KeyedTable:
-        """Return a table of all workers' moments. This takes the first steps, one for each batch."""
-        table = worker.keyed(MOMENTS, MOMENT_COLUMNS, dtype="float64")
-        batches.push_sums(worker, table, parts, lambda part: (part.keys, batches.moments(part)), 0)
-        return table
 
     def scales(self, keys: Array, moments: Array) -> Array:
         """Return what the solver divides each key's values by."""
@@ -142,6 +136,14 @@ class Problem(NamedTuple):
     def start(self, initial: LinearScorer, keys: Array, moments: Array) -> Array:
         """Return the coefficients of the model that training continues from."""
         return initial.rows_of(keys) * (self.scales(keys, moments) / self.label_unit)[:, None]
+
+
+def write_solution(worker: Worker, table: KeyedTable, keys: Array, values: Array) -> None:
+    """Add an exact solver's coefficients to their table, in a step of its own, unless earlier workers have."""
+    if not worker.recall().get("solved"):
+        table.push(values, keys)
+        worker.remember(solved=True)
+        worker.clock()
 
 
 class Solver(Protocol):

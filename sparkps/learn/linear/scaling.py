@@ -12,6 +12,7 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
+from sparkps.kernels.algebra import product
 from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.data.rows import Rows, concatenate, value_at
 from sparkps.learn.data.targets import DatasetStats
@@ -192,7 +193,7 @@ def _usual_moments(sample: _SortedSample, centred: Array, middle: Array, reach: 
 def about_zero(ranges: Ranges) -> Ranges:
     """Return the ranges for a model that can't be centred, since it has no intercept to take up the offsets."""
     reach = ranges.reach + np.abs(ranges.centre)
-    spread = np.hypot(ranges.spread, ranges.centre)
+    spread = np.sqrt(ranges.spread**2 + ranges.centre**2)
     return Ranges(ranges.keys, np.zeros(len(reach)), reach, spread, 0)
 
 
@@ -207,7 +208,7 @@ def narrow_variances(worker: Worker, rows: Rows, weights: Array, ranges: Ranges)
     entries = np.flatnonzero(np.isin(sparse.keys, keys))
     columns = np.searchsorted(keys, sparse.keys[entries])
     distances[rows_of_entries(sparse, entries), columns] += sparse.explicit_values()[entries]
-    sums = worker.all_reduce([weights @ distances, weights @ distances**2])
+    sums = worker.all_reduce([product(weights, distances), product(weights, distances**2)])
     mean, mean_square = sums / worker.all_reduce(weights.sum())
     return ByKey(keys, np.maximum(mean_square - mean**2, 0))
 
@@ -293,9 +294,11 @@ def small_counts(values: Array) -> bool:
     """Say whether every value is a whole number from 0 to 4."""
     for first in range(0, len(values), _BLOCK):
         # A block is vectorized, and most other data fails in its first.
-        others = 0
-        for value in values[first : first + _BLOCK]:
-            others += (value != 0) & (value != 1) & (value != 2) & (value != 3) & (value != 4)
+        block = values[first : first + _BLOCK]
+        others = False
+        for k in range(len(block)):
+            value = block[k]
+            others |= (value != 0) & (value != 1) & (value != 2) & (value != 3) & (value != 4)
         if others:
             return False
     return True

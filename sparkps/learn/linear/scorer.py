@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sparkps.io.row_files import as_fixed_lists
 from sparkps.jit import Array, kernel, prefetch
+from sparkps.kernels.algebra import product
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.reader import read_chunk
 from sparkps.learn.data.rows import Rows, key_at, value_at
@@ -214,7 +215,7 @@ class LinearScorer(Scorer):
 
     def _with_moved_values(self, keys: Array, offsets: Array) -> "LinearScorer":
         """Return what `moved` does, for rows in which no number is missing."""
-        return LinearScorer(self.rows, self.intercepts - offsets @ self.rows_of(keys))
+        return LinearScorer(self.rows, self.intercepts - product(offsets, self.rows_of(keys)))
 
 
 class FactorScorer(LinearScorer):
@@ -253,7 +254,7 @@ class FactorScorer(LinearScorer):
         others[:-1] += np.cumsum(terms[::-1], axis=0)[-2::-1]
         coefficients = self.coefficients.copy()
         unmoved = ~np.isin(self.keys, keys)
-        coefficients[unmoved, 0] -= coefficients[unmoved, 1:] @ terms[:, 1:].sum(axis=0)
+        coefficients[unmoved, 0] -= product(coefficients[unmoved, 1:], terms[:, 1:].sum(axis=0))
         own = np.zeros(terms.shape)
         own[:, 0] = -_factor_dots(self.rows_of(keys), others)
         (intercepts,) = self._margins_of(Rows(np.array([0, len(keys)]), keys, -offsets))
@@ -306,7 +307,7 @@ def _intercepts_in(fields: dict[str, Any]) -> Array:
 
 def _factor_dots(first: Array, second: Array) -> Array:
     """Return the dot product of the factors in each row."""
-    return np.einsum("ij,ij->i", first[:, 1:], second[:, 1:])
+    return (first[:, 1:] * second[:, 1:]).sum(axis=1)
 
 
 @kernel

@@ -9,24 +9,28 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.errors import DivergedError
 from sparkps.jit import Array, kernel
+from sparkps.kernels.elementary import power
 from sparkps.kernels.keys import seed_of
-from sparkps.learn.linear import batches
+from sparkps.learn.linear import batches, shared_moments
 from sparkps.learn.linear.batches import INTERCEPT, SQUARES, WEIGHT, Batch
-from sparkps.learn.linear.problem import COEFFICIENTS, MOMENTS, Problem
+from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.resume_log import ResumeLog
 from sparkps.store import optim
 from sparkps.store.codec import Quantize
 
-_CURVATURE = "curvature"  # a table's name
 _STEPS_AN_EPOCH = 128  # unless that would give a worker more than _MAX_BATCH rows a step
-_MAX_BATCH = 4096
+_MAX_BATCH = 8192  # so that a million rows a worker take the steps above; docs/benchmarks/scale.md has the figures
+# What AdaGrad's squares start at in a linear model: about those of 20 rows, so that a key's first rows move it less.
+# A factorization machine's factors must grow from their first few rows, so there they start at 1.
+_FIRST_SQUARES = 5.0
 _LONG_ROW = 25  # entries
 _GREATEST_PENALTY = 1e15  # holds a coefficient at zero, and keeps its gradient's square within float32
 _HOPELESS_LOSS = 10.0  # Guessing costs log 2, or ½ in a regression.
@@ -42,6 +46,7 @@ class _KeyedBatch(NamedTuple):
     """A batch, and what its steps need to know of its keys."""
 
     batch: Batch
+    keys: ArrayLike  # the batch's, from `worker.resolve`
     penalty: Array | None  # a column for each key
     start: Array | None  # the coefficients that training continues from
 
@@ -58,7 +63,7 @@ class _DecayingAdaGrad(optim.Optimizer):
     state = ("squares", "last update")
 
     def update(self, weights: Array, state: dict[str, Array], gradient: Array, lr: float, t: int) -> None:
-        weights *= self.retained ** np.maximum(t - state["last update"], 0)
+        weights *= power(self.retained, np.maximum(t - state["last update"], 0))
         state["last update"][:] = t
         state["squares"] += gradient**2
         weights -= lr * gradient / np.sqrt(1 + state["squares"])
@@ -88,7 +93,7 @@ class Stochastic:
 
     def batch_count(self, rows: int, workers: int) -> int:
         """Return the number of steps in an epoch."""
-        size = self.batch_size or min(math.ceil(rows / _STEPS_AN_EPOCH), _MAX_BATCH * max(workers, 2))
+        size = self.batch_size or min(math.ceil(rows / _STEPS_AN_EPOCH), _MAX_BATCH * workers)
         return math.ceil(rows / min(size, math.ceil(rows * self.batch_fraction)))
 
     def solve(self, worker: Worker, problem: Problem, parts: list[Batch], initial: LinearScorer | None) -> list[float]:
@@ -99,10 +104,11 @@ class Stochastic:
         repeats = max(_STEPS_AN_EPOCH // len(parts), 1) if self.repeats_few_rows else 1
         with worker.phase("prepare"):
             codec = Quantize(self.gradient_bits, seed=seed_of(self.seed)) if self.gradient_bits else None
-            optimizer = self._optimizer(len(parts) if self.synchronous else len(parts) * worker.size)
+            optimizer = self._optimizer(problem, len(parts) if self.synchronous else len(parts) * worker.size)
             init = problem.first_factors or 0
             table = worker.keyed(COEFFICIENTS, problem.model_spec.columns, optimizer=optimizer, codec=codec, init=init)
-            steps, first = _prepare(worker, problem, parts, initial)
+            keys = [worker.resolve(table, part.keys) if self.epochs else part.keys for part in parts]
+            steps, first = _prepare(worker, problem, parts, keys, initial)
         losses = self._descend(worker, table, problem, steps * repeats, first, len(parts))
         # Under SSP and ASP, this waits for the rest.
         history = (worker.all_reduce(losses) / (problem.weight * repeats)).tolist()
@@ -129,18 +135,20 @@ class Stochastic:
             values += problem.start(initial, keys, moments)
         if problem.l1.any():
             # A subgradient leaves a coefficient near zero, never at it. Zero those that a Newton step would.
-            gradient, hessian = np.hsplit(tables.keyed_table(_CURVATURE).lookup(keys), 2)
+            gradient, hessian = np.hsplit(tables.keyed_table(CURVATURE).lookup(keys), 2)
             limits = problem.weight * np.outer(problem.units(keys, moments), problem.l1)
             vanishes = np.abs(gradient - hessian * values) <= limits
             values[vanishes & (keys != INTERCEPT)[:, None]] = 0
         return keys, values
 
-    def _optimizer(self, updates_an_epoch: int) -> optim.Optimizer:
+    def _optimizer(self, problem: Problem, updates_an_epoch: int) -> optim.Optimizer:
         if self.decay:
-            return _DecayingAdaGrad(self.step_size, retained=max(1 - self.decay, 0) ** (1 / updates_an_epoch))
+            return _DecayingAdaGrad(self.step_size, retained=float(power(max(1 - self.decay, 0), 1 / updates_an_epoch)))
         decaying = optim.InverseSqrtDecay(self.step_size, _STEPS_AN_EPOCH)
         return {
-            "adagrad": optim.AdaGrad(self.step_size, initial_accumulator=1.0),
+            "adagrad": optim.AdaGrad(
+                self.step_size, initial_accumulator=1.0 if problem.model_spec.factors else _FIRST_SQUARES
+            ),
             "ftrl": optim.FTRL(self.step_size, l1=0.0),
             "adam": optim.Adam(decaying, eps=0.01),
             "sgd": optim.SGD(decaying),
@@ -171,19 +179,19 @@ class Stochastic:
             skipped = worker.step - first - epoch * count
             total = log.take(epoch, 0.0)
             if skipped < count:
-                pulled = table.pull(steps[order[skipped]].batch.keys)
+                (pulled,) = worker.pull((table, steps[order[skipped]].keys))
             for position in range(skipped, count):
                 step = steps[order[position]]
                 number = epoch * count + position
                 loss, gradient = self._gradient(problem, step, pulled, factor, number)
-                table.push(gradient, step.batch.keys)
+                table.push(gradient, step.keys)
                 total += loss
                 rows += step.batch.rows.size
                 log.write(epoch, total)
                 mean = problem.in_label_units(loss / max(step.batch.rows.size, 1))
                 worker.report(done=number + 1, total=self.epochs * count, loss=mean, rows=rows)
                 if position + 1 < count:
-                    (pulled,) = worker.clock((table, steps[order[position + 1]].batch.keys))
+                    (pulled,) = worker.clock((table, steps[order[position + 1]].keys))
                 else:
                     worker.clock()
             losses.append(total)
@@ -214,26 +222,26 @@ class Stochastic:
 
 
 def _prepare(
-    worker: Worker, problem: Problem, parts: list[Batch], initial: LinearScorer | None
+    worker: Worker, problem: Problem, parts: list[Batch], keys: list[ArrayLike], initial: LinearScorer | None
 ) -> tuple[list[_KeyedBatch], int]:
     """Scale the batches in place. Return them, and the number of steps that this takes."""
     if not (problem.scaled or problem.penalized or initial):
-        return [_KeyedBatch(part, None, None) for part in parts], 0
-    table = problem.sum_moments(worker, parts)
+        return [_KeyedBatch(part, own, None, None) for part, own in zip(parts, keys, strict=True)], 0
     steps = []
-    for part in parts:
-        moments = table.pull(part.keys)
-        penalty = _batch_penalty(problem, part, moments, len(parts)) if problem.penalized else None
+    for part, own, shared in zip(parts, keys, shared_moments.share(worker, parts), strict=True):
+        moments = shared.moments
+        penalty = _batch_penalty(problem, part, shared, len(parts)) if problem.penalized else None
         problem.scale(part, moments)
         start = problem.start(initial, part.keys, moments).astype(part.rows.values.dtype) if initial else None
-        steps.append(_KeyedBatch(part, penalty, start))
-    return steps, len(parts)
+        steps.append(_KeyedBatch(part, own, penalty, start))
+    return steps, shared_moments.steps_for(parts)
 
 
-def _batch_penalty(problem: Problem, part: Batch, moments: Array, count: int) -> Array:
+def _batch_penalty(problem: Problem, part: Batch, shared: shared_moments.SharedMoments, count: int) -> Array:
     """Return `_KeyedBatch.penalty` for one of `count` batches."""
     # Penalties stand against the mean loss, so these multiples make them stand against the sum.
-    own = problem.weight * batches.moments(part)[:, WEIGHT] / np.maximum(moments[:, WEIGHT], 1e-300)
+    moments = shared.moments
+    own = problem.weight * shared.own_weights / np.maximum(moments[:, WEIGHT], 1e-300)
     usual = problem.weight / np.clip(moments[:, WEIGHT], 1, count)
     ridges = problem.ridge(part.keys, moments)
     penalty = np.zeros((1 + 2 * len(ridges), len(own)), np.float32)
@@ -266,16 +274,21 @@ def _penalize(values: Array, penalty: Array, outputs: int, rate: float, gradient
 
 
 def _push_curvature(worker: Worker, table: KeyedTable, problem: Problem, steps: list[_KeyedBatch], first: int) -> None:
-    """Sum each coefficient's first and second derivative of the loss, at the final model."""
+    """Sum each coefficient's first and second derivative of the loss, at the final model, in a step for each batch."""
     spec = problem.model_spec
 
-    def derivatives(step: _KeyedBatch) -> tuple[Array, Array]:
+    def derivatives(step: _KeyedBatch) -> Array:
         batch = step.batch
+        (pulled,) = worker.pull((table, step.keys))
         margins = np.empty((batch.rows.size, spec.outputs))
-        _, gradient = spec.evaluate(batch, step.values(table.pull(batch.keys)), problem.base, margins)
+        _, gradient = spec.evaluate(batch, step.values(pulled), problem.base, margins)
         by_output = spec.loss.curvatures(margins).T
         hessians = [batches.moments(batch, batch.weights * curvatures)[:, SQUARES] for curvatures in by_output]
-        return batch.keys, np.column_stack([gradient, *hessians])
+        return np.column_stack([gradient, *hessians])
 
-    sums = worker.keyed(_CURVATURE, 2 * spec.outputs, dtype="float64")
-    batches.push_sums(worker, sums, steps, derivatives, first)
+    sums = worker.keyed(CURVATURE, 2 * spec.outputs, dtype="float64")
+    while worker.step < first + len(steps):
+        step = steps[worker.step - first]
+        sums.push(derivatives(step), step.keys)
+        worker.clock()
+    worker.all_reduce(0)  # Under SSP and ASP, this waits for the others' pushes.

@@ -22,7 +22,7 @@ from sparkps.learn.linear.names import NO_NAMES, merge_names
 from sparkps.learn.linear.objective import Objective
 from sparkps.learn.linear.pilot import PilotFit, PilotSample
 from sparkps.learn.linear.prior import agree_on_prior
-from sparkps.learn.linear.problem import COEFFICIENTS, MOMENTS, Problem, Solver, UnusualKeys
+from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem, Solver, UnusualKeys
 from sparkps.learn.linear.reading import LabeledRows, LabelStats
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.linear.scorer import CentredFactorScorer, FactorScorer, LinearScorer
@@ -52,14 +52,14 @@ class SolverPlan(NamedTuple):
 
 
 class WorkerResult(NamedTuple):
-    """What each worker returns. Only the names differ."""
+    """What each worker returns. Only the names differ, and `in_parts`."""
 
     stats: DatasetStats
     plan: SolverPlan
     history: list[float]
     names: pa.Table
     bounds: outliers.Bounds
-    is_partitioned: bool  # whether the model is too large to collect; then there are no names
+    in_parts: LinearScorer | None  # from worker 0, if the model is too large to collect; then there are no names
 
 
 @dataclass(frozen=True)
@@ -104,21 +104,20 @@ class LinearTrainer:
             keys = [batch.keys for batch in own_batches]
             if initial and worker.rank == 0:
                 keys.append(initial.keys)
-            is_partitioned = partitioned.too_large(worker, self.model_limit, keys, problem.model_spec.columns, names)
+            is_partitioned = partitioned.too_large(worker, self.model_limit, keys, problem, names)
             if is_partitioned:
                 names = NO_NAMES
         losses = self.solver.solve(worker, problem, own_batches, initial)
-        return WorkerResult(stats, plan, list(map(problem.in_label_units, losses)), names, bounds, is_partitioned)
+        in_parts = self._write_parts(worker, plan) if is_partitioned else None
+        return WorkerResult(stats, plan, list(map(problem.in_label_units, losses)), names, bounds, in_parts)
 
     def collect(self, store: Store, results: list[WorkerResult]) -> tuple[Predictor, dict[str, list[float]]]:
         """Return the model in the user's own units, the history of its loss, and the penalty if it was chosen."""
         agreed = results[0]
-        initial = self._first_model(agreed.plan)
         plan, centres = _apart_from_narrow(agreed.plan)
-        if agreed.is_partitioned:
-            scorer = self._write_parts(store, plan, initial, agreed.plan.coordinates.linked_keys)
-        else:
-            scorer = self.finished_scorer(store, plan, initial)
+        scorer = agreed.in_parts
+        if scorer is None:
+            scorer = self.finished_scorer(store, plan, self._first_model(agreed.plan))
             names = [result.names for result in results]
             if self.initial:
                 names.append(self.initial.names)
@@ -137,16 +136,16 @@ class LinearTrainer:
         problem = plan.problem
         outputs = problem.model_spec.outputs
         keys, values = self.solver.coefficients(tables, problem, initial)
-        is_intercept = keys == INTERCEPT
-        intercepts = (problem.base + values[is_intercept, :outputs].sum(axis=0)) * problem.label_unit
-        keys = keys[~is_intercept]
-        values = values[~is_intercept]
+        intercept = slice(*keys.searchsorted([INTERCEPT, INTERCEPT + 1]))  # A part of a model may lack it.
+        intercepts = (problem.base + values[intercept, :outputs].sum(axis=0)) * problem.label_unit
+        keys = np.delete(keys, intercept)
+        values = np.delete(values, intercept, axis=0)
         if problem.scaled:
             values /= problem.scales(keys, tables.keyed_table(MOMENTS).lookup(keys))[:, None]
         with np.errstate(over="ignore"):
             is_factor = np.arange(problem.model_spec.columns) >= outputs
             # Factors are multiplied in pairs, so each takes the root of the label's unit.
-            values *= np.where(is_factor, problem.label_unit**0.5, problem.label_unit)
+            values *= np.where(is_factor, np.sqrt(problem.label_unit), problem.label_unit)
         scorer_class = FactorScorer if problem.model_spec.factors else LinearScorer
         scorer = scorer_class.from_arrays(keys, values, intercepts)
         if initial:
@@ -250,8 +249,14 @@ class LinearTrainer:
         """Return the model that the solver starts from, in its coordinates."""
         return plan.start if self.initial is None else plan.coordinates.for_solver(self.initial)
 
-    def _write_parts(self, store: Store, plan: SolverPlan, initial: LinearScorer | None, linked: Array) -> LinearScorer:
-        """Have the shards write the model as part files, and return the scorer that reads them."""
+    def _write_parts(self, worker: Worker, agreed: SolverPlan) -> LinearScorer | None:
+        """Have the shards write the model as part files. In worker 0, return the scorer that reads them."""
+        worker.discard(COEFFICIENTS, MOMENTS, CURVATURE)
+        if worker.rank:
+            return None
+        initial = self._first_model(agreed)
+        plan, _ = _apart_from_narrow(agreed)
+        linked = agreed.coordinates.linked_keys
         trainer = replace(self, initial=None)  # The shards need it only in the solver's coordinates.
 
         def finish(tables: TrainedTables, keys: Array) -> LinearScorer:
@@ -259,7 +264,7 @@ class LinearTrainer:
 
         assert self.model_limit.folder is not None
         added = initial.keys if initial else linked
-        return partitioned.write(store, self.model_limit.folder, COEFFICIENTS, linked, added, finish)
+        return partitioned.write(worker, self.model_limit.folder, COEFFICIENTS, linked, added, finish)
 
 
 def _fit_sample(
@@ -297,8 +302,10 @@ def _tidied(scorer: LinearScorer, has_l1: bool) -> LinearScorer:
         intercepts = intercepts - intercepts.mean()
         if not has_l1:
             values = values - values.mean(axis=1, keepdims=True)
+    if values.all():
+        return scorer.from_arrays(scorer.keys, values, intercepts)
     nonzero = values.any(axis=1)
-    return scorer.from_arrays(scorer.keys[nonzero], values[nonzero], intercepts)
+    return scorer.from_arrays(scorer.keys[nonzero], values.compress(nonzero, axis=0), intercepts)
 
 
 def _apart_from_narrow(plan: SolverPlan) -> tuple[SolverPlan, ByKey]:

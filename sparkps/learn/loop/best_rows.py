@@ -2,14 +2,16 @@
 
 from sparkps.client.store import Store
 from sparkps.client.table import KeyedTable
+from sparkps.client.worker import Worker
 
 
 class BestRows:
-    """Copies of the keyed tables, written through the driver's handles, so that no step can drop the writes.
+    """Copies of the keyed tables.
 
-    In lockstep nothing changes while an epoch is scored, so one copy is made afterwards, and only of a better epoch.
-    Otherwise the other workers go on pushing. Two copies then take turns: one has the best rows, and the other takes
-    those that are about to be scored. `improvements` counts the better epochs so far, which says whose turn it is.
+    In lockstep nothing changes while an epoch is scored, so one copy is made ahead of the next step's pushes, and only
+    of a better epoch. Otherwise the other workers go on pushing. Two copies then take turns: one has the best rows, and
+    the other takes those that are about to be scored. They are written through the driver's handles, so that no step
+    can drop the writes. `improvements` counts the better epochs so far, which says whose turn it is.
     """
 
     def __init__(self, store: Store, prefix: str, tables: dict[str, KeyedTable], lockstep: bool) -> None:
@@ -26,10 +28,11 @@ class BestRows:
         _copy(self._tables, spare)
         return spare
 
-    def keep(self) -> None:
+    def keep(self, worker: Worker) -> None:
         """Keep the rows that were just scored. Outside lockstep they are in a copy already."""
         if self._lockstep:
-            _copy(self._tables, self._copies[0])
+            for name, table in self._tables.items():
+                worker.table(self._copies[0][name].name).copy_from(worker.table(table.name))
 
     def restore(self, improvements: int) -> None:
         """Put the best rows back into the model's tables."""

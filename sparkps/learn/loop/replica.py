@@ -70,15 +70,15 @@ class _ParameterCopy:
     a local step or a mirror parts them. Both have the shape (rows, columns).
     """
 
-    def __init__(self, table: Table, shape: tuple[int, ...], optimizer: Optimizer | None) -> None:
-        """Pull the parameter. With an `optimizer`, it can take local steps."""
+    def __init__(self, table: Table, pulled: Array, shape: tuple[int, ...], optimizer: Optimizer | None) -> None:
+        """Start from the values that were `pulled`. With an `optimizer`, it can take local steps."""
         self.table = table
         self.mirror: Mirror | None = None
         self._shape = shape
         self._local: LocalOptimizer | None = None
         self._log: OptimizerLog | None = None
         self._stepped: list[Array | None] = []  # the rows of each local step since the last pull; None for all
-        self.receive(table.pull())
+        self.receive(pulled)
         if optimizer is not None:
             self._local = LocalOptimizer(optimizer, self._pulled)
             self._log = OptimizerLog(self._local, table.name)
@@ -200,10 +200,11 @@ class Replica:
         self._plan = plan
         takes_local_steps = plan.model_averaging or plan.window != 1
         self._optimizer = copy.copy(plan.optimizer) if takes_local_steps else None
+        dense = {name: worker.table(tables[name]) for name, spec in specs.items() if not spec.is_keyed}
+        pulled = worker.pull(*((table, None) for table in dense.values()))
         self._parameters = {
-            name: _ParameterCopy(worker.table(tables[name]), spec.shape, self._optimizer)
-            for name, spec in specs.items()
-            if not spec.is_keyed
+            name: _ParameterCopy(table, values, specs[name].shape, self._optimizer)
+            for (name, table), values in zip(dense.items(), pulled, strict=True)
         }
         self._sums = {
             name: _WindowSum(worker.table(tables[name]), name, worker)

@@ -37,7 +37,7 @@ class LoopSetup(NamedTuple):
     table_names: dict[str, str]  # by parameter
     buffers: Buffers
     best_rows: BestRows
-    control: Table  # The driver's handle. Its writes apply at once, so no step can drop them.
+    control: Table  # The driver's handle. Its writes apply at once, so that outside lockstep no step can drop them.
 
 
 class WorkerLoop:
@@ -176,9 +176,10 @@ class WorkerLoop:
             is_best = validation.record(scores, model, buffers, int(ended))
             self._worker.remember(**validation.worker_state(with_best=is_best))
             if is_best:
-                setup.best_rows.keep()
+                setup.best_rows.keep(self._worker)
             if validation.exhausted:
-                setup.control.push(1, _STOP)
+                control = self._control if self._plan.lockstep and self._control else setup.control
+                control.push(1, _STOP)
 
     def _validate_the_rest(self, validation: Validation) -> None:
         """Score the last epoch. Under SSP and ASP, epochs go on ending for as long as other workers take steps."""

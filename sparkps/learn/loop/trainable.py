@@ -53,6 +53,7 @@ class Trainable(Protocol):
     parameters: Arrays
     buffer_shapes: dict[str, tuple[int, ...]]
     input_types: InputTypes
+    has_keyed_tables: bool
 
     def declare(self, store: Store) -> dict[str, KeyedTable]:
         """Make the model's keyed tables, and return them by the names of their gradients."""
@@ -108,6 +109,8 @@ def _read_only(model: Arrays) -> Arrays:
 
 class ArrayModel:
     """A dict of arrays and its gradient function, as the loop's `Trainable`."""
+
+    has_keyed_tables = False
 
     def __init__(self, model: Mapping[str, Any], gradient: ModelFunction, evaluate: ModelFunction | None) -> None:
         require(

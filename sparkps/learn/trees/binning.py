@@ -35,7 +35,7 @@ class BinMapper(NamedTuple):
 
     def shard_bounds(self, shards: int) -> Array:
         """Return the index of each shard's first feature, and then the end. Shards own about as many bins."""
-        return np.searchsorted(self.starts, np.linspace(0, self.bins, shards + 1))
+        return np.searchsorted(self.starts, -(-np.arange(shards + 1) * self.bins // shards))
 
 
 def mapper_of(features: Array, starts: Array, edges: Array, categorical: Array) -> BinMapper:

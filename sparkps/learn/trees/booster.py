@@ -8,18 +8,19 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.errors import DivergedError
-from sparkps.jit import Array, kernel, uniform
+from sparkps.jit import Array
 from sparkps.kernels import exact_sums
 from sparkps.kernels.keys import seed_of
-from sparkps.learn.trees import fixed_point, leaves, limits, pruning
+from sparkps.learn.trees import bagging, counters, leaves, limits, pruning
+from sparkps.learn.trees.bagging import Odds
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN, FixedPointScale
 from sparkps.learn.trees.forest import NODE
-from sparkps.learn.trees.grower import IN_BAG, Grower, Tree
+from sparkps.learn.trees.grower import Grower, Tree
 from sparkps.learn.trees.label_scale import LabelScale
 from sparkps.learn.trees.leaves import Leaves
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import Loss
-from sparkps.learn.trees.splitting import SplitParams
+from sparkps.learn.trees.split_records import SplitParams
 
 _REPORTED_ROWS = 4096  # on each worker, for the training loss, which is only reported
 _PackedTree = tuple[Array, Array]  # a tree's nodes, as bytes, and its `Tree.routes`
@@ -38,6 +39,7 @@ class TreeParams:
     min_hessian: float | None  # None: chosen from the data
     min_gain: float  # as MLlib measures it
     row_fraction: float
+    sampling: str  # "uniform" or "gradient"
     feature_subset: str  # MLlib's `featureSubsetStrategy`
     histogram_bits: int | None
     seed: int
@@ -68,12 +70,13 @@ class Booster:
         self.labels, weights, validation = data.targets
 
         size = len(self.labels)
-        self._held_out = np.empty(0, bool) if validation is None else validation
+        self._validation_rows = np.empty(0, np.int64) if validation is None else np.flatnonzero(validation)
         self._weights = _training_weights(weights, validation)
         self._reported = np.arange(0, size, size // _REPORTED_ROWS + 1)
         self._margins = np.zeros((loss.outputs, size))
         self._derivatives = np.empty((loss.outputs, 2, size), np.float32)
-        self._scales: list[FixedPointScale] = []  # one for each output; none while the derivatives are out of date
+        self._bag = bagging.bag_for(data, params.sampling, params.row_fraction)
+        self._odds: list[Odds] = []  # one for each output; none while the derivatives are out of date
         self._packed = np.empty(size, np.int64)
         self._rows = np.empty(size, np.uint32)  # row numbers, in which each node of a tree is a span
         self._spare = np.empty(size, np.uint32)
@@ -88,20 +91,19 @@ class Booster:
 
     def run_round(self, number: int) -> Round:
         """Grow the trees of round `number`, and add them to the margins."""
-        if not self._scales:
-            self._scales, _, _ = self._derive(number - 1)
-        trees = [self._add_tree(output, scale, number) for output, scale in enumerate(self._scales)]
-        self._scales, training_loss, validation_loss = self._derive(number)
+        if not self._odds:
+            self._odds, _, _ = self._derive(number - 1)
+        trees = [self._add_tree(output, odds, number) for output, odds in enumerate(self._odds)]
+        self._odds, training_loss, validation_loss = self._derive(number)
         return Round(trees, training_loss, validation_loss)
 
     def replay(self, committed: Round) -> None:
         """Move the margins as a round of earlier workers did."""
         for margins, (packed_nodes, routes) in zip(self._margins, committed.trees, strict=True):
             nodes = packed_nodes.view(NODE)
-            is_leaf = nodes["feature"] < 0
             self._rows[:] = np.arange(len(self._rows))
-            spans = self._grower.replay(self._rows, self._spare, nodes, routes)
-            leaves.add_values(self._rows, spans[is_leaf], nodes["value"][is_leaf], self._spare, margins)
+            none_in_bag = np.zeros((len(nodes), 2), np.int64)
+            self._grower.add_tree(nodes, routes, none_in_bag, self._rows, self._spare, margins)
 
     def mean(self, values: Array) -> float:
         """Return the weighted mean over all workers' training rows, whose weights have a mean of 1."""
@@ -127,9 +129,9 @@ class Booster:
     def residual_quantile(self, margin: float, alpha: float) -> float:
         """Return the weighted quantile of the labels less a margin that all rows share."""
         self._margins[:] = margin
-        (scale,), _, _ = self._derive(0)
-        fixed_point.pack(self._derivatives[0], scale, self._packed)
-        training = _choose_rows(self._data.hashes, self._held_out, 1.0, 0, self._rows)
+        (odds,), _, _ = self._derive(0)
+        all_rows = bagging.bag_for(self._data, "uniform", 1.0)
+        training = all_rows.fill(self._derivatives[0], odds, 0, self._packed, self._rows)
         (quantile,) = self._quantiles(np.array([[0, training]]), alpha)
         return float(quantile)
 
@@ -137,8 +139,8 @@ class Booster:
         """Return the weighted quantile of the residuals in each leaf."""
         return self._quantiles(leaves.spans, alpha)
 
-    def _derive(self, done: int) -> tuple[list[FixedPointScale], float, float | None]:
-        """Compute the derivatives after `done` rounds. Return their scales, and the training and validation losses.
+    def _derive(self, done: int) -> tuple[list[Odds], float, float | None]:
+        """Compute the derivatives after `done` rounds. Return their odds, and the training and validation losses.
 
         All of those take one exchange.
         """
@@ -148,24 +150,25 @@ class Booster:
             if len(self._weights):
                 with np.errstate(over="ignore", invalid="ignore"):
                     self._derivatives *= self._weights
-            sums = [*fixed_point.magnitudes(self._derivatives), self._loss_sums(self._reported, self._weights)]
+            sizes = self._bag.measure(self._derivatives)
+            sums = [self._loss_sums(self._reported, self._weights)]
             if self.stats.validation_rows:
-                sums.append(self._loss_sums(np.flatnonzero(self._held_out), self._data.targets.weights))
-        summed = self._worker.all_reduce(np.array(sums))
-        scales = []
-        for sizes in summed[: loss.outputs]:
-            scale = fixed_point.choose_scale(sizes, self.stats.rows)
-            if scale is None:
+                sums.append(self._loss_sums(self._validation_rows, self._data.targets.weights))
+        all_sizes, all_sums = counters.summed(self._worker, [sizes, np.array(sums)])
+        by_output = []
+        for own in all_sizes:
+            odds = self._bag.odds_for(own)
+            if odds is None:
                 raise _diverged(done)
-            scales.append(scale)
-        training_loss, *others = (_mean_loss(total, weight) for total, weight in summed[loss.outputs :])
-        return scales, training_loss, others[0] if others else None
+            by_output.append(odds)
+        training_loss, *others = (_mean_loss(total, weight) for total, weight in all_sums)
+        return by_output, training_loss, others[0] if others else None
 
     def _loss_sums(self, rows: Array, weights: Array | None) -> list[Array]:
         """Return exact accumulators of these rows' weighted losses, and of their weights."""
         counted = weights[rows] if weights is not None and len(weights) else np.ones(len(rows))
         with np.errstate(over="ignore", invalid="ignore"):
-            losses = self._loss.metric(self._margins[:, rows], self.labels[rows])
+            losses = self._loss.metric(self._margins.take(rows, 1), self.labels.take(rows))
             return [_exact_sum(counted * losses), _exact_sum(counted)]
 
     def _residuals(self) -> Array:
@@ -177,12 +180,13 @@ class Booster:
     def _quantiles(self, spans: Array, alpha: float) -> Array:
         return leaves.quantiles(self._worker, self._rows, spans, self._residuals(), self._packed, alpha)
 
-    def _add_tree(self, output: int, scale: FixedPointScale, number: int) -> _PackedTree:
+    def _add_tree(self, output: int, odds: Odds, number: int) -> _PackedTree:
         """Grow the tree for one output of round `number`, and add it to the margins."""
+        scale = odds.scale
         split_params = self._split_params(output, scale, number)
-        nodes, sums, spans, routes = self._grow(output, scale, number, split_params)
+        nodes, sums, spans, routes = self._grow(output, odds, number, split_params)
         is_leaf = nodes["feature"] < 0
-        in_bag = spans[is_leaf, IN_BAG]
+        in_bag = spans[is_leaf]
         if self._quantized:
             sums[is_leaf] = leaves.exact_sums(self._worker, self._rows, in_bag, self._packed)
         gradients = sums[:, GRADIENT] * scale.gradient
@@ -193,22 +197,23 @@ class Booster:
             raise _diverged(number)
         nodes["cover"] = hessians
         nodes["value"][is_leaf] = values
-        leaves.add_values(self._rows, spans[is_leaf], values, self._spare, self._margins[output])
+        with self._worker.phase("partition"):
+            self._grower.add_tree(nodes, routes, spans, self._rows, self._spare, self._margins[output])
         return nodes.view(np.uint8), routes
 
-    def _grow(self, output: int, scale: FixedPointScale, number: int, split_params: SplitParams) -> Tree:
+    def _grow(self, output: int, odds: Odds, number: int, split_params: SplitParams) -> Tree:
         """Choose the in-bag rows, and return their tree without the splits that gain less than `min_gain`."""
         params = self._params
-        hashes = self._data.hashes
+        derivatives = self._derivatives[output]
         with self._worker.phase("gradients"):
-            fixed_point.pack(self._derivatives[output], scale, self._packed)
-            in_bag = _choose_rows(hashes, self._held_out, params.row_fraction, split_params.seed, self._rows)
-        tree = self._grower.grow(self._rows, in_bag, self._spare, self._packed, split_params)
+            in_bag = self._bag.fill(derivatives, odds, split_params.seed, self._packed, self._rows)
+        tree = self._grower.grow(self._rows[:in_bag], self._spare, self._packed, split_params)
         if not params.min_gain:
             return tree
         least_gain = self._label_scale.scaled(params.min_gain, 2 * self._loss.gradient_power)
-        least_gain /= (self._loss.mllib_factor(number) * scale.gradient) ** 2
-        return pruning.prune(self._worker, tree, self._rows, self._packed, self._weights, least_gain)
+        least_gain /= (self._loss.mllib_factor(number) * odds.scale.gradient) ** 2
+        weights = self._bag.weights_of(derivatives, odds, self._weights)
+        return pruning.prune(self._worker, tree, self._rows, self._packed, weights, least_gain)
 
     def _split_params(self, output: int, scale: FixedPointScale, number: int) -> SplitParams:
         params = self._params
@@ -229,6 +234,7 @@ class Booster:
             width=width,
             features_tried=_features_tried(params.feature_subset, width),
             seed=seed_of(params.seed, number, output),
+            quantized=self._quantized,
         )
 
 
@@ -247,8 +253,8 @@ def _features_tried(strategy: str, width: int) -> int:
     named = {
         "auto": width,
         "all": width,
-        "sqrt": width**0.5,
-        "log2": math.log2(width),
+        "sqrt": math.isqrt(width - 1) + 1,
+        "log2": (width - 1).bit_length(),
         "onethird": width / 3,
     }
     if strategy in named:
@@ -271,22 +277,3 @@ def _mean_loss(total: Array, weight: Array) -> float:
 
 def _diverged(number: int) -> DivergedError:
     return DivergedError(f"training diverged in round {number}; lower stepSize, or raise regLambda")
-
-
-@kernel
-def _choose_rows(hashes: Array, held_out: Array, fraction: float, seed: int, rows: Array) -> int:
-    """Write all row numbers to `rows`, the in-bag ones first and in ascending order. Return how many those are."""
-    if fraction == 1 and not len(held_out):
-        for i in range(len(rows)):
-            rows[i] = i
-        return len(rows)
-    front = 0
-    back = len(rows) - 1
-    for i in range(len(rows)):
-        in_bag = uniform(seed, hashes[i]) < fraction and not (len(held_out) and held_out[i])
-        # The row is written to both ends, and only one end moves on, so there is no branch to miss.
-        rows[front] = i
-        rows[back] = i
-        front += in_bag
-        back -= not in_bag
-    return front

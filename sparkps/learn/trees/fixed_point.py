@@ -16,6 +16,7 @@ from sparkps.kernels import exact_sums
 GRADIENT, HESSIAN, COUNT = range(3)  # the columns of sums; COUNT is only there if a fit counts rows
 GRADIENT_SHIFT = 32
 HESSIAN_MASK = 0xFFFFFFFF
+LIMIT = 2**31 - 1  # for either half of a sum
 
 
 class FixedPointScale(NamedTuple):
@@ -38,14 +39,14 @@ def choose_scale(sizes: Array, rows: int) -> FixedPointScale | None:
     if not math.isfinite(gradient + hessian):
         return None
     return FixedPointScale(
-        gradient=_unit(gradient, exact_sums.bound(sizes[GRADIENT]), rows),
-        hessian=_unit(hessian, exact_sums.bound(sizes[HESSIAN]), rows),
+        gradient=unit_for(gradient, exact_sums.bound(sizes[GRADIENT]), rows),
+        hessian=unit_for(hessian, exact_sums.bound(sizes[HESSIAN]), rows),
         noise=exact_sums.rough_squares(sizes[GRADIENT]) / hessian if hessian else 0.0,
         mean_hessian=hessian / rows or 1.0,
     )
 
 
-def _unit(total: float, bound: float, rows: int) -> float:
+def unit_for(total: float, bound: float, rows: int) -> float:
     """Return the power of two that 1 stands for, among sizes that have this `total` and lie below `bound`.
 
     The mean size gets 12 bits, or more where there are few rows, and the largest at most 30. So 2^31 rows
@@ -70,6 +71,25 @@ def _pack(gradients: Array, hessians: Array, gradient_unit: float, hessian_unit:
     gradient_factor = 1.0 / gradient_unit
     hessian_factor = 1.0 / hessian_unit
     for i in range(len(packed)):
-        gradient = np.int32(np.rint(gradients[i] * gradient_factor))
-        hessian = np.int32(np.rint(hessians[i] * hessian_factor))
-        packed[i] = (np.int64(gradient) << GRADIENT_SHIFT) + max(int(hessian), 1)
+        packed[i] = pair_of(gradients[i] * gradient_factor, hessians[i] * hessian_factor)
+
+
+@kernel
+def pair_of(gradient: float, hessian: float) -> int:
+    """Round a gradient and a hessian that are in their units, and pack them."""
+    return (np.int64(np.int32(np.rint(gradient))) << GRADIENT_SHIFT) + max(int(np.int32(np.rint(hessian))), 1)  # type: ignore[return-value]
+
+
+@kernel
+def size_of(pair: int) -> int:
+    """Return the most that a row adds to either half of a sum."""
+    return max(abs(pair >> GRADIENT_SHIFT), pair & HESSIAN_MASK)
+
+
+@kernel
+def unpack(pair: int, count: int, sums: Array) -> None:
+    """Write a sum of packed pairs, and its number of rows if there is a column for that."""
+    sums[GRADIENT] = pair >> GRADIENT_SHIFT
+    sums[HESSIAN] = pair & HESSIAN_MASK
+    if len(sums) > COUNT:
+        sums[COUNT] = count

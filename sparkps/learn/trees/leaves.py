@@ -1,6 +1,6 @@
 """The values of a tree's leaves, and the sums and quantiles over all workers' rows that those come from.
 
-A leaf's rows are one or more spans of `rows`, an array of row numbers.
+A leaf's rows are a span of `rows`, an array of row numbers.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
 from sparkps.learn.trees.binning import from_ordered, ordered
 from sparkps.learn.trees.fixed_point import GRADIENT, GRADIENT_SHIFT, HESSIAN, HESSIAN_MASK
-from sparkps.learn.trees.splitting import SplitParams
+from sparkps.learn.trees.split_records import SplitParams
 
 
 class Leaves(NamedTuple):
@@ -35,28 +35,27 @@ def newton_steps(leaves: Leaves) -> Array:
     return np.divide(-shrunk, curvature, out=np.zeros(len(gradients)), where=hessians > 0)
 
 
-def add_values(rows: Array, spans: Array, values: Array, spare: Array, margins: Array) -> None:
-    """Add each leaf's value to its rows' margins."""
-    # Scattering a byte a row, not a margin, stays in the cache.
-    leaf_of = spare.view(np.min_scalar_type(len(values)))
-    _add_values(rows, spans, values, leaf_of, margins)
+@kernel
+def mark(rows: Array, spans: Array, is_leaf: Array, reached: Array) -> None:
+    """Write each leaf's number among the nodes to `reached`, for the rows of its span."""
+    for node in range(len(spans)):
+        if is_leaf[node]:
+            part = rows[spans[node, 0] : spans[node, 1]]
+            for i in range(len(part)):
+                reached[part[i]] = node
 
 
 @kernel
-def _add_values(rows: Array, spans: Array, values: Array, leaf_of: Array, margins: Array) -> None:
-    for leaf in range(len(spans)):
-        for group in range(spans.shape[1]):
-            part = rows[spans[leaf, group, 0] : spans[leaf, group, 1]]
-            for i in range(len(part)):
-                leaf_of[part[i]] = leaf
+def add_values(reached: Array, values: Array, margins: Array) -> None:
+    """Add to each row's margin the value of the node that it has reached."""
     for i in range(len(margins)):
-        margins[i] += values[leaf_of[i]]
+        margins[i] += values[reached[i]]
 
 
 def exact_sums(worker: Worker, rows: Array, spans: Array, packed: Array) -> Array:
     """Return each span's fixed-point (gradient, hessian)."""
     totals = np.zeros((len(spans), 2), np.int64)
-    _sum_spans(rows, np.ascontiguousarray(spans), packed, totals)
+    _sum_spans(rows, spans, packed, totals)
     return worker.all_reduce(totals)
 
 
@@ -73,7 +72,6 @@ def quantiles(worker: Worker, rows: Array, spans: Array, residuals: Array, packe
 
     It is a radix selection: each of four exchanges finds one byte of the answer's `ordered` code.
     """
-    spans = np.ascontiguousarray(spans)
     prefixes = np.zeros(len(spans), np.int64)  # the bytes found so far
     wanted = None  # the answer's position, by weight, among the residuals that have those bytes
     for shift in (24, 16, 8, 0):

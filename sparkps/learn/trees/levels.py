@@ -1,62 +1,50 @@
 """A shard's work for one level of a tree: sum the workers' histograms, derive their siblings, and search them all.
 
 Sums are int64, so their order doesn't matter. A level takes two kernel calls, however many nodes it has.
-The public functions are combiners, which `Grower` runs through `worker.combine`.
+The public functions finish the reductions of `exchange`, which describes their pieces and answers.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sparkps.jit import Array, kernel
-from sparkps.learn.trees.binning import BinMapper
 from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
-from sparkps.learn.trees.histograms import HEAD_NODE, HEAD_START, HEAD_STOP, HEAD_TOTALS, Histograms, joined, restored
-from sparkps.learn.trees.splitting import Level, SplitFinder, SplitParams
+from sparkps.learn.trees.pieces import HEAD_NODE, HEAD_START, HEAD_STOP, HEAD_TOTALS, Histograms, joined
+from sparkps.learn.trees.split_records import SplitParams
+from sparkps.learn.trees.splitting import Level, OwnedFeatures, SplitFinder
 
 
-class ShardSetup(NamedTuple):
-    """What a shard needs to know before the first tree."""
-
-    mapper: BinMapper
-    first: int  # the index of the first feature that the shard owns
-    stop: int  # and the index after its last
-    columns: int  # of the sums: 2, or 3 with counts
-    bits: int | None  # to which workers quantize their histograms
+def set_up_shard(memory: dict[str, Any], pieces: list[Any]) -> list[None]:
+    """Prepare the shard for a fit. One piece has its `OwnedFeatures`, and all others are empty."""
+    memory["features"] = OwnedFeatures(*max(pieces, key=len))
+    memory.pop("levels", None)
+    return []
 
 
-def set_up_shard(memory: dict[str, Any], parts: list[Any]) -> None:
-    """Prepare the shard for a fit. The first worker's part is a `ShardSetup`."""
-    mapper, *others = parts[0]
-    memory["levels"] = _Levels(ShardSetup(BinMapper(*mapper), *others))
-
-
-def split_root(memory: dict[str, Any], parts: list[Any]) -> Array:
-    """Start a tree, and return the root's `SPLIT` as bytes.
-
-    Each part is a request and the worker's `Histograms`. Only the first has the request, which is the
-    `SplitParams`.
-    """
-    params, histograms = _unpacked(parts)
+def split_root(memory: dict[str, Any], pieces: list[Any]) -> Array:
+    """Start a tree, and return the root's split. The request has the `SplitParams`."""
+    request, histograms = unpacked(pieces)
+    if "levels" not in memory:
+        memory["levels"] = _Levels(memory["features"], columns=histograms[0].sums.shape[1])
     levels: _Levels = memory["levels"]
-    return levels.search_root(SplitParams(*params), histograms).view(np.uint8)
+    return levels.search_root(SplitParams.from_array(request), histograms).view(np.uint8)
 
 
-def split_level(memory: dict[str, Any], parts: list[Any]) -> Array:
-    """Go one level down, and return its nodes' `SPLIT`s as bytes.
+def split_level(memory: dict[str, Any], pieces: list[Any]) -> Array:
+    """Go one level down, and return its nodes' splits.
 
-    Parts are as in `split_root`, but the request lists the children whose histograms the workers built.
-    Each is twice its parent's index in the last level, plus 1 if it is on the right.
+    The request lists the children whose histograms the workers built. Each is twice its parent's index in the
+    last level, plus 1 if it is on the right.
     """
-    built, histograms = _unpacked(parts)
+    built, histograms = unpacked(pieces)
     levels: _Levels = memory["levels"]
     return levels.search_next(np.array(built), histograms).view(np.uint8)
 
 
-def _unpacked(parts: list[Any]) -> tuple[Any, list[Histograms]]:
-    """Return the first worker's request, and all workers' histograms."""
-    request, _ = parts[0]
-    return request, [Histograms(*fields) for _, fields in parts]
+def unpacked(pieces: list[Any]) -> tuple[Array, list[Histograms]]:
+    """Return the request that the pieces share, and their histograms."""
+    return pieces[0][0], [Histograms(heads, bins, sums) for _, heads, bins, sums in pieces]
 
 
 class _Levels:
@@ -65,14 +53,13 @@ class _Levels:
     _params: SplitParams
     _depth: int
 
-    def __init__(self, setup: ShardSetup) -> None:
-        mapper = setup.mapper
-        self._finder = SplitFinder(mapper)
-        self._bits = setup.bits
-        self._scratch = np.zeros((mapper.bins, setup.columns), np.int64)
-        own_bins = np.arange(mapper.starts[setup.first], mapper.starts[setup.stop], dtype=np.uint32)
+    def __init__(self, owned: OwnedFeatures, columns: int) -> None:
+        self._finder = SplitFinder(owned)
+        self._first_bin = int(owned.starts[0])
+        own_bins = np.arange(owned.starts[-1] - self._first_bin, dtype=np.uint32)
+        self._scratch = np.zeros((len(own_bins), columns), np.int64)
         # The root is treated as the left child of this node, which lists every bin and has no rows.
-        self._above_root = Level.of(1, own_bins, np.zeros((len(own_bins), setup.columns), np.int64))
+        self._above_root = Level.of(1, own_bins, np.zeros_like(self._scratch))
         self._above_root.spans[0] = 0, len(own_bins)
         self._last = self._allocate(0)
         self._spare = self._allocate(0)
@@ -91,8 +78,6 @@ class _Levels:
 
     def _descend(self, parents: Level, built: Array, histograms: list[Histograms]) -> None:
         """Make the `built` children and their siblings the last level."""
-        if self._bits:
-            histograms = [restored(each, self._bits) for each in histograms]
         sent = joined(histograms)
         starts, stops = parents.spans.T
         parent_entries = int((stops - starts).sum())
@@ -103,7 +88,7 @@ class _Levels:
         if needed > len(spare.bins):
             spare = self._allocate(needed + needed // 8)
         children = Level.of(2 * len(built), spare.bins, spare.sums)
-        _fill_children(parents, built, sent, bool(self._bits), self._scratch, children)
+        _fill_children(parents, built, sent, self._first_bin, self._params.quantized, self._scratch, children)
         self._spare = self._last
         self._last = children
 
@@ -113,9 +98,9 @@ class _Levels:
 
 @kernel
 def _fill_children(
-    parents: Level, built: Array, sent: Histograms, quantized: bool, scratch: Array, children: Level
+    parents: Level, built: Array, sent: Histograms, first_bin: int, quantized: int, scratch: Array, children: Level
 ) -> None:
-    """Write the histograms of each built child and of its sibling. `scratch` has a row of zeros for every bin."""
+    """Write the histograms of each built child and its sibling. `scratch` has zeros for each bin from `first_bin`."""
     head = 0
     next_entry = 0
     for i in range(len(built)):
@@ -127,7 +112,7 @@ def _fill_children(
         first_head = head
         sent_entries = 0
         while head < len(sent.heads) and sent.heads[head, HEAD_NODE] == i:
-            sent_entries += _add_histogram(sent, head, scratch, children.totals[child])
+            sent_entries += _add_histogram(sent, head, first_bin, scratch, children.totals[child])
             head += 1
 
         parent_entries = parents.spans[parent, 1] - parents.spans[parent, 0]
@@ -146,11 +131,11 @@ def _fill_children(
             for j in range(first_head, head):
                 for k in range(sent.heads[j, HEAD_START], sent.heads[j, HEAD_STOP]):
                     for column in range(scratch.shape[1]):
-                        scratch[sent.bins[k], column] = 0
+                        scratch[sent.bins[k] - first_bin, column] = 0
 
 
 @kernel
-def _add_histogram(sent: Histograms, head: int, scratch: Array, totals: Array) -> int:
+def _add_histogram(sent: Histograms, head: int, first_bin: int, scratch: Array, totals: Array) -> int:
     """Add one histogram to `scratch`, and its totals to `totals`. Return its number of entries."""
     heads, bins, sums = sent
     counting = scratch.shape[1] > COUNT
@@ -159,7 +144,7 @@ def _add_histogram(sent: Histograms, head: int, scratch: Array, totals: Array) -
     start = heads[head, HEAD_START]
     stop = heads[head, HEAD_STOP]
     for k in range(np.uint64(start), np.uint64(stop)):
-        b = bins[k]
+        b = np.uint64(bins[k] - first_bin)
         scratch[b, GRADIENT] += sums[k, GRADIENT]
         scratch[b, HESSIAN] += sums[k, HESSIAN]
         if counting:

@@ -5,7 +5,6 @@ of `lossType` in `sparkps/ml/trees.py`. If it needs a new `LinkFunction`, define
 and apply it.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ import numpy as np
 
 from sparkps.errors import DataError, require
 from sparkps.jit import Array, kernel
+from sparkps.kernels import elementary
 from sparkps.learn.data.targets import DatasetStats
 from sparkps.learn.trees import limits
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN
@@ -285,7 +285,7 @@ class Logistic(Loss):
 
     def metric(self, margins: Array, labels: Array) -> Array:
         """Return the log losses."""
-        return np.logaddexp(0, np.where(labels, -margins[0], margins[0]))
+        return elementary.softplus(np.where(labels, -margins[0], margins[0]))
 
     def mllib_factor(self, number: int) -> float:
         """Return 2 and then 4: MLlib's first tree learns ±1, and later ones 4 · (label − probability)."""
@@ -314,13 +314,14 @@ class Softmax(Logistic):
     def metric(self, margins: Array, labels: Array) -> Array:
         """Return the log losses."""
         shifted = margins - margins.max(axis=0)
-        return np.log(np.exp(shifted).sum(axis=0)) - shifted[labels, np.arange(len(labels))]
+        totals = sum(elementary.exp(shifted))  # class by class, since numpy's order would depend on the rows' number
+        return elementary.log(totals) - shifted[labels, np.arange(len(labels))]
 
 
 def _log_class_weights(stats: DatasetStats) -> Array:
     """Return the logarithm of each class's weight. A class that only validation rows have counts as half a row."""
     half_a_row = 0.5 * sum(stats.class_weights) / stats.rows
-    return np.array([math.log(weight or half_a_row) for weight in stats.class_weights])
+    return elementary.log([weight or half_a_row for weight in stats.class_weights])
 
 
 @kernel

@@ -14,7 +14,7 @@ import numpy as np
 from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
 from sparkps.learn.trees.fixed_point import GRADIENT_SHIFT
-from sparkps.learn.trees.grower import IN_BAG, Tree
+from sparkps.learn.trees.grower import Tree
 
 _WEIGHT_UNIT = 2.0**-30  # Weights have a mean of 1, so those of 2^31 rows sum to 2^61 units.
 _GRADIENT, _WEIGHT = range(2)  # the columns of the nodes' sums
@@ -27,7 +27,7 @@ def prune(worker: Worker, tree: Tree, rows: Array, packed: Array, weights: Array
     """
     nodes = tree.nodes
     sums = np.zeros((len(nodes), 2), np.int64)
-    _sum_nodes(nodes["left"].copy(), rows, np.ascontiguousarray(tree.spans[:, IN_BAG]), packed, weights, sums)
+    _sum_nodes(nodes["left"].copy(), rows, tree.spans, packed, weights, sums)
     sums = worker.all_reduce(sums)
     weight = np.maximum(sums[:, _WEIGHT], 1) * _WEIGHT_UNIT
     mean = sums[:, _GRADIENT] / weight

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparkps.jit import Array, kernel, mix
-from sparkps.learn.trees.binning import BinMapper, ordered
+from sparkps.learn.trees.binning import ordered
 from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
+from sparkps.learn.trees.split_records import SPLIT, SUMS, SplitParams, set_side
 
 # Ordering k categories by their gradients finds a gain of about 0.64·k in pure noise, in units of Σg² / Σh.
 # A split competes with that much taken off, or a column of many rare values would win every node.
@@ -23,40 +24,23 @@ _NEARLY = 1 - 1e-9  # of the best score: the floor for other splits, so that rou
 # two.
 _BIN = 3  # its number within the feature
 _SORT_KEY = 4
-_SUMS = 3  # the number of sums
 _MISSING = 256  # the row of `cells` for the missing bin
 
 
-class SplitParams(NamedTuple):
-    """What makes a split good, for one tree."""
+class OwnedFeatures(NamedTuple):
+    """What a search needs of a `BinMapper`, for a run of its features."""
 
-    gradient_unit: float  # the value of 1 in fixed point
-    hessian_unit: float
-    l1: float
-    l2: float
-    min_hessian: float  # on each side
-    min_gradient: float  # A side whose gradients sum to this size needs no `min_hessian`.
-    min_rows: int
-    noise: float  # Σg² / Σh
-    mean_hessian: float
-    width: int
-    features_tried: int  # at each node, out of `width`
-    seed: int
+    first: int  # the index of the first one in the mapper
+    features: Array
+    starts: Array
+    categorical: Array
+    zero_bins: Array
 
-
-# A node's best split. Where there is none, `penalized_gain` is -inf.
-SPLIT = np.dtype(
-    [
-        ("penalized_gain", np.float64),  # the gain, less what categories cost
-        ("gain", np.float64),
-        ("feature_index", np.int64),  # in the `BinMapper`
-        ("last_bin", np.int64),  # the highest that goes left, for a numeric feature
-        ("left", np.int64, _SUMS),
-        ("total", np.int64, _SUMS),
-        ("goes_left", np.uint8, 256),  # by bin
-    ],
-    align=True,
-)
+    def within(self, first: int, stop: int) -> "OwnedFeatures":
+        """Return the features whose indices in the mapper are from `first` up to `stop`."""
+        own = slice(first - self.first, stop - self.first)
+        starts = self.starts[own.start : own.stop + 1]
+        return OwnedFeatures(first, self.features[own], starts, self.categorical[own], self.zero_bins[own])
 
 
 class Level(NamedTuple):
@@ -70,32 +54,31 @@ class Level(NamedTuple):
     @staticmethod
     def of(nodes: int, bins: Array, sums: Array) -> "Level":
         """Return a level of so many empty nodes, whose entries will go to these arrays."""
-        return Level(np.zeros((nodes, 2), np.int64), np.zeros((nodes, _SUMS), np.int64), bins, sums)
+        return Level(np.zeros((nodes, 2), np.int64), np.zeros((nodes, SUMS), np.int64), bins, sums)
 
 
 class SplitFinder:
-    """Searches levels for their best splits, with scratch memory that lasts for a fit."""
+    """Searches levels for their best splits. A level's bins count from the first bin of the `owned` features."""
 
-    def __init__(self, mapper: BinMapper) -> None:
-        self._mapper = mapper
-        indices = np.arange(len(mapper.features), dtype=np.uint32)
-        self._feature_of = np.repeat(indices, np.diff(mapper.starts))  # each bin's feature index
+    def __init__(self, owned: OwnedFeatures) -> None:
+        features, starts, categorical, zero_bins = (np.array(array) for array in owned[1:])
+        self._owned = OwnedFeatures(owned.first, features, starts - starts[0], categorical, zero_bins)
+        indices = np.arange(len(features), dtype=np.uint32)
+        self._feature_of = np.repeat(indices, np.diff(starts))  # each bin's index among those features
         self._cells = np.empty((_MISSING + 1, _SORT_KEY + 1), np.int64)
         self._running = np.empty((2, 256))
 
     def best_splits(self, level: Level, params: SplitParams, depth: int) -> Array:
         """Return a `SPLIT` for each node."""
         splits = np.zeros(len(level.totals), SPLIT)
-        splits["penalized_gain"] = -np.inf
-        splits["total"] = level.totals
-        _search(level, self._mapper, self._feature_of, params, depth, self._cells, self._running, splits)
+        _search(level, self._owned, self._feature_of, params, depth, self._cells, self._running, splits)
         return splits
 
 
 @kernel
 def _search(
     level: Level,
-    mapper: BinMapper,
+    owned: OwnedFeatures,
     feature_of: Array,
     params: SplitParams,
     depth: int,
@@ -110,6 +93,9 @@ def _search(
     for node in range(len(spans)):
         best = splits[node]
         total = totals[node]
+        best.penalized_gain = -np.inf
+        for column in range(SUMS):
+            best.total[column] = total[column]
         hessian = total[HESSIAN] * params.hessian_unit
         too_light = hessian < 2 * params.min_hessian and params.min_gradient == np.inf
         if total[HESSIAN] <= 0 or too_light:
@@ -122,8 +108,8 @@ def _search(
         while k < stop:
             # Sum one feature's entries.
             index = feature_of[bins[k]]
-            first_bin = mapper.starts[index]
-            end_bin = mapper.starts[index + 1]
+            first_bin = owned.starts[index]
+            end_bin = owned.starts[index + 1]
             first = k
             g = h = positive_g = 0
             while k < stop and bins[k] < end_bin:
@@ -141,16 +127,16 @@ def _search(
                 continue
             # With no zero bin to add, no missing values and no categories, the running sums are all of its
             # splits.
-            plain = h == total[HESSIAN] and bins[k - one] != end_bin - 1 and not mapper.categorical[index]
+            plain = h == total[HESSIAN] and bins[k - one] != end_bin - 1 and not owned.categorical[index]
             if plain and not _promising(running[GRADIENT], running[HESSIAN], count, total, params, floor):
                 continue
             sampled = params.features_tried < params.width
-            if sampled and (mapper.features[index] * stride + shift) % params.width >= params.features_tried:
+            if sampled and (owned.features[index] * stride + shift) % params.width >= params.features_tried:
                 continue
 
             # Try all of its splits.
-            zero_bin = mapper.zero_bins[index]
-            categorical = mapper.categorical[index]
+            zero_bin = owned.zero_bins[index]
+            categorical = owned.categorical[index]
             size = _gather(level, np.int64(first), np.int64(k), total, first_bin, end_bin, zero_bin, cells, missing)
             cost = 0.0
             if categorical:
@@ -161,7 +147,7 @@ def _search(
             if gain > least_gain and gain - cost > best.penalized_gain:
                 best.penalized_gain = gain - cost
                 best.gain = gain
-                best.feature_index = index
+                best.feature_index = owned.first + index
                 _record(cells, size, cut, missing, missing_left, end_bin - first_bin - 1, categorical, best)
 
 
@@ -269,7 +255,7 @@ def _gather(
     bins = level.bins
     sums = level.sums
     counting = sums.shape[1] > COUNT
-    for column in range(_SUMS):
+    for column in range(SUMS):
         missing[column] = 0
     if bins[stop - 1] == end_bin - 1:
         stop -= 1
@@ -303,7 +289,7 @@ def _gather(
         for i in range(size, zero_cell, -1):
             for column in range(_BIN + 1):
                 cells[i, column] = cells[i - 1, column]
-        for column in range(_SUMS):
+        for column in range(SUMS):
             cells[zero_cell, column] = 0
         cells[zero_cell, _BIN] = zero_bin
         size += 1
@@ -373,15 +359,19 @@ def _record(
     best: Any,
 ) -> None:
     """Write the left side's sums and each bin's side to the `SPLIT` record `best`."""
-    for column in range(_SUMS):
+    for column in range(SUMS):
         best.left[column] = missing[column] if missing_left else 0
         for i in range(cut + 1):
             best.left[column] += cells[i, column]
     # Empty bins between the sides are divided evenly. If no value is on the right, none ever goes there.
     last_bin = (cells[cut, _BIN] + cells[cut + 1, _BIN] - 1) // 2 if cut + 1 < size else missing_bin - 1
     best.last_bin = last_bin
-    for b in range(256):  # A category that no row of this node has goes with the missing values.
-        best.goes_left[b] = missing_left if categorical or b == missing_bin else b <= last_bin
+    # A category that no row of this node has goes with the missing values.
+    route = best.route
+    for byte in range(len(route)):
+        left_bins = 8 * missing_left if categorical else min(max(last_bin + 1 - 8 * byte, 0), 8)
+        route[byte] = (1 << left_bins) - 1
+    set_side(route, missing_bin, missing_left)
     if categorical:
         for i in range(size):
-            best.goes_left[cells[i, _BIN]] = i <= cut
+            set_side(route, cells[i, _BIN], i <= cut)

@@ -68,10 +68,10 @@ class TreeTrainer:
 
     def start(self, store: Store, resources: Resources) -> Training:
         """Return the fit. It declares no table, since histograms last for one level and travel in collectives."""
-        if store.placement == "driver":
+        if store.placement != "barrier":  # Workers on this machine find the kernels in its cache.
             warm_up.start()
         trainer = replace(self, threads=resources.threads)
-        return Training(trainer, partial(trainer.collect, store))
+        return Training(trainer, partial(trainer.collect, store), any_order=True)
 
     def __call__(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> Boosted | None:
         """Train on this worker's rows. Only worker 0 returns the result."""

@@ -11,6 +11,7 @@ from sparkps.client.worker import Worker
 from sparkps.errors import DataError
 from sparkps.jit import Array, kernel, mix, uniform
 from sparkps.kernels.keys import KeyIndex
+from sparkps.learn.combiners import from_first_worker
 from sparkps.learn.data.source import BatchSource
 from sparkps.learn.word2vec.sentences import COLUMN, flatten, word_keys
 
@@ -67,7 +68,8 @@ def load(worker: Worker, source: Iterable[pa.RecordBatch], name: str, min_count:
         if worker.step == 0:
             table.push(local.counts, local.keys)
             worker.clock()
-        keys, counts = _vocabulary(table, name, min_count)
+        vocabulary = _vocabulary(table, name, min_count) if worker.rank == 0 else None
+        ((keys, counts),) = worker.combine(from_first_worker, [vocabulary])
         index = KeyIndex(len(keys))
         index.add(keys)
         numbers = index.find(local.keys)  # by local number; -1 for a word that is too rare

@@ -20,7 +20,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkps.jit import Array, summing_kernel
+from sparkps.jit import Array, kernel
+from sparkps.kernels.algebra import dot, product, row_products
+from sparkps.kernels.decompositions import orthonormal_rows
+from sparkps.kernels.elementary import expm1
 
 _SLOPE = 0.12  # the logistic function's typical slope at a target's score
 _SAMPLE = 512  # rows from which the curvature is estimated
@@ -40,10 +43,10 @@ class Curvature(NamedTuple):
         `used` lists those rows, each about as often as it is on the other side of a product.
         """
         sample = others[used[:: len(used) // _SAMPLE + 1]].astype(np.float64)
-        basis = sample[:_DIRECTIONS].T
+        basis = sample[:_DIRECTIONS]
         for _ in range(2):  # subspace iteration
-            basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
-        return cls(np.ascontiguousarray(basis.T, np.float32), _SLOPE * np.square(sample @ basis).mean(axis=0))
+            basis = orthonormal_rows(product(row_products(basis, sample), sample))
+        return cls(basis.astype(np.float32), _SLOPE * np.square(row_products(basis, sample)).mean(axis=1))
 
 
 def damp(changes: Array, curvature: Curvature, rates: Array, fractions: Array) -> None:
@@ -52,22 +55,19 @@ def damp(changes: Array, curvature: Curvature, rates: Array, fractions: Array) -
     A row's entry of `rates` is summed over all workers' uses of it, and `fractions` has this worker's part of
     those.
     """
-    h = np.clip(np.outer(rates, curvature.sizes), 1e-12, 1e30).astype(np.float32)
-    s = fractions.astype(np.float32)[:, None]
-    _scale(changes, curvature.directions, s * np.expm1(-h) / np.expm1(-s * h))
+    h = np.clip(np.outer(rates, curvature.sizes), 1e-12, 1e30)
+    s = fractions[:, None]
+    _scale(changes, curvature.directions, (s * expm1(-h) / expm1(-s * h)).astype(np.float32))
 
 
-@summing_kernel
+@kernel
 def _scale(changes: Array, directions: Array, factors: Array) -> None:
     """Multiply each row by its factor in each direction. This overwrites `factors`."""
     for i in range(len(changes)):
         row = changes[i]
         rest = factors[i, -1]
         for k in range(len(directions) - 1):
-            length = np.float32(0)
-            for j in range(len(row)):
-                length += row[j] * directions[k, j]
-            factors[i, k] = length * (factors[i, k] - rest)
+            factors[i, k] = dot(row, directions[k]) * (factors[i, k] - rest)
         for j in range(len(row)):
             row[j] *= rest
         for k in range(len(directions) - 1):

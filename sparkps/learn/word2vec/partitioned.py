@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sparkps.client.store import Store
 from sparkps.client.worker import Worker
 from sparkps.io import row_files
 from sparkps.io.directory import Directory
 from sparkps.kernels.keys import group, owners
+from sparkps.learn.combiners import to_first_worker
 from sparkps.learn.part_files import KEY, PartFiles
 from sparkps.learn.word2vec.corpus import COUNTS
 from sparkps.learn.word2vec.sentences import word_keys
@@ -36,8 +36,14 @@ def write_strings(worker: Worker, folder: Directory, words: pa.Array) -> list[st
     return checksums
 
 
-def write(store: Store, folder: Directory, table: str, size: int, checksums: list[list[str]]) -> PartFiles:
-    """Have the shards write the vectors of `table` with their words. `checksums` has each `write_strings`'s result."""
+def write(worker: Worker, folder: Directory, table: str, size: int, own_checksums: list[str]) -> PartFiles | None:
+    """Have the shards write the vectors of `table` with their words, and return the files in worker 0.
+
+    Every worker must make the call, with what its `write_strings` has returned.
+    """
+    (checksums,) = worker.combine(to_first_worker, [own_checksums])
+    if worker.rank:
+        return None
     strings = folder / _STRINGS
 
     def make_batches(shard: int, partitions: dict[str, Any], rows: int) -> Iterator[pa.RecordBatch]:
@@ -51,6 +57,6 @@ def write(store: Store, folder: Directory, table: str, size: int, checksums: lis
             vectors = row_files.as_fixed_lists(partitions[table].read(keys, create=False))
             yield pa.record_batch([keys, words.take(chunk), counts, vectors], [KEY, WORD, COUNT, VECTOR])
 
-    parts = PartFiles.write(store, folder, _OTHER_BYTES + 4 * size, make_batches)
+    parts = PartFiles.write(worker, folder, _OTHER_BYTES + 4 * size, make_batches)
     strings.remove()
     return parts

@@ -7,21 +7,20 @@ product of matrices whose rows stay in registers (Ji and others, 2016).
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from sparkps.jit import Array, kernel, prefetch, uniform
-from sparkps.kernels.simd import LANES, broadcast, horizontal_sum, load, multiply_add, padded, store
+from sparkps.kernels.elementary import exp, softplus
+from sparkps.kernels.simd import LANES, add, broadcast, horizontal_sum, load, multiply_add, padded, store
 
 _GROUP = 3  # targets that are scored, and then moved, in one pass over the inputs
 # The curves are tabulated for scores within ±_REACH, at _DENSITY points a unit.
 _REACH = 8
 _DENSITY = 128
-_SCORES = np.linspace(-_REACH, _REACH, 2 * _REACH * _DENSITY + 1)
-# For a negative sample with score s: σ(s), and what its loss has beyond max(s, 0).
-_CURVES = np.column_stack([1 / (1 + np.exp(-_SCORES)), np.log1p(np.exp(-np.abs(_SCORES)))]).astype(np.float32)
-_SIGMOID = 0  # the columns of `_CURVES`
+_SIGMOID = 0  # the columns of `_curves`
 _SOFTPLUS = 1
 _BATCH = 16  # the most neighbours that are predicted at once; the sum of many more gradients would overshoot
 _MEAN = 0  # the rows of `_Scratch.vectors`
@@ -72,9 +71,16 @@ def descend(inputs: Array, outputs: Array, text: Text, params: SGDParams) -> tup
         np.zeros(_BATCH, np.int64),
         np.zeros((_BATCH, _GROUP), np.float32),
         padded(2, inputs.shape[1]),
-        _CURVES,
+        _curves(),
     )
     return _descend(inputs, outputs, text, params, scratch)
+
+
+@cache
+def _curves() -> Array:
+    """Return, for a negative sample with each score s: σ(s), and what its loss has beyond max(s, 0)."""
+    scores = np.linspace(-_REACH, _REACH, 2 * _REACH * _DENSITY + 1)
+    return np.column_stack([1 / (1 + exp(-scores)), softplus(-np.abs(scores))]).astype(np.float32)
 
 
 @kernel
@@ -206,7 +212,7 @@ def _sigmoid_step(score: np.float32, gain: np.float32, curves: Array) -> tuple[n
 @kernel
 def _move(matrix: Array, row: int, j: int, change: object) -> None:
     """Add a SIMD vector to a row, from column j on."""
-    store(matrix, row, j, multiply_add(broadcast(1), change, load(matrix, row, j)))
+    store(matrix, row, j, add(change, load(matrix, row, j)))
 
 
 @kernel

@@ -49,7 +49,7 @@ class Steps:
         threshold = default_threshold if subsampling is None else subsampling * total
         ratio = (threshold or math.inf) / corpus.counts
         self.keep = np.minimum(1, np.sqrt(ratio) + ratio)  # the probability that subsampling keeps each word
-        weights = corpus.counts**0.75
+        weights = np.sqrt(corpus.counts * np.sqrt(corpus.counts))  # to the power of ¾
         self.negative_probabilities = weights / weights.sum()  # that a negative sample is each word
         self._cumulative = np.cumsum(self.negative_probabilities)[:-1]
         words = total / workers

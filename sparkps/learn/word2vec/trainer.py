@@ -21,6 +21,7 @@ from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
 from sparkps.kernels.simd import padded
 from sparkps.learn.model_limit import NO_LIMIT, ModelLimit
+from sparkps.learn.part_files import PartFiles
 from sparkps.learn.trainer import Resources, Training
 from sparkps.learn.word2vec import corpus as corpora
 from sparkps.learn.word2vec import partitioned
@@ -36,12 +37,13 @@ _FIRST_LENGTH = 0.4  # Input vectors start within ±_FIRST_LENGTH / √size, and
 _LAST_RATE = 1e-4  # as a fraction of the first
 _HOPELESS_LOSS = 4.0  # in the last epoch, as a multiple of what guessing costs
 _EXPLODED = 1e9  # for a loss or a vector's value; the square of a much greater one would overflow
+_TABLE_BYTES_A_MODEL_BYTE = 2  # about, with the keys and the counts of rare words
 _INPUTS = "inputs"  # the table of the input vectors, which are the model
 _OUTPUTS = "outputs"
 _LOSSES = "losses"  # for each epoch: the summed loss, and the number of predictions
 
-# A worker's words of the vocabulary, or if the model is too large to collect, the checksums of their files
-Strings: TypeAlias = pa.Array | list[str]
+# A worker's words of the vocabulary; or if the model is too large to collect, its files, which worker 0 alone returns
+Result: TypeAlias = pa.Array | PartFiles | None
 
 
 class _Side(NamedTuple):
@@ -81,8 +83,8 @@ class WordTrainer:
         trainer = replace(self, model_limit=resources.model_limit)
         return Training(trainer, partial(trainer.collect, store))
 
-    def __call__(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> Strings:
-        """Train on one worker's sentences. Return the strings of its part of the vocabulary."""
+    def __call__(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> Result:
+        """Train on one worker's sentences."""
         worker.resume()
         if self.lowercase:
             source = map(in_lower_case, source)
@@ -97,25 +99,25 @@ class WordTrainer:
             with worker.phase("prepare"):
                 step = next(remaining, None)
             if step is None:
-                return strings
+                return self._result(worker, strings)
+            keys = [corpus.keys[step.inputs], corpus.keys[step.outputs]]
+            pulled = worker.pull(*zip((side.table for side in sides), keys, strict=True))
             if len(step.inputs):
-                loss, predictions = self._train(worker, step, sides, corpus.keys)
+                loss, predictions = self._train(worker, step, sides, keys, pulled)
                 worker.table(_LOSSES).push([loss, predictions], step.epoch)
                 worker.report(loss=loss / max(1, predictions))
             sentences += step.sentences
             worker.report(done=worker.step, total=len(steps), rows=sentences)
             worker.clock()
 
-    def collect(self, store: Store, results: list[Strings]) -> tuple[WordVectors, dict[str, list[float]]]:
+    def collect(self, store: Store, results: list[Result]) -> tuple[WordVectors, dict[str, list[float]]]:
         """Return the input vectors, and the mean loss of a prediction in each epoch."""
         losses, predictions = store.table(_LOSSES).pull()[: self.epochs].T
         history = (losses / np.maximum(predictions, 1)).tolist()
         if history and history[-1] > _HOPELESS_LOSS * (1 + self.negatives) * math.log(2):
             raise self._diverged(f"by the last step of epoch {self.epochs}")
-        if isinstance(results[0], list):
-            assert self.model_limit.folder is not None
-            parts = partitioned.write(store, self.model_limit.folder, _INPUTS, self.size, results)
-            model = WordVectors.from_parts(parts, self.size, self.column, self.lowercase)
+        if isinstance(results[0], PartFiles):
+            model = WordVectors.from_parts(results[0], self.size, self.column, self.lowercase)
         else:
             model = self._collect_vectors(store, pa.concat_arrays(results))
         return model, {"loss": history}
@@ -127,14 +129,23 @@ class WordTrainer:
         vectors = store.keyed_table(_INPUTS).lookup(keys[order])
         return WordVectors.from_arrays(words.take(order), counts[order], vectors, self.column, self.lowercase)
 
-    def _strings(self, worker: Worker, words: pa.Array) -> Strings:
-        """Return the words, unless the model is too large to collect. Then write them to its folder."""
-        limit = self.model_limit
+    def _strings(self, worker: Worker, words: pa.Array) -> pa.Array | list[str]:
+        """Return the words; or if the model is too large to collect, write them, and return their files' checksums."""
+        limit = self.model_limit.with_tables(_TABLE_BYTES_A_MODEL_BYTE)
         own_bytes = words.nbytes + len(words) * (8 + 4 * self.size)  # with a count and a vector for each
         if limit.applies and limit.is_exceeded(worker, own_bytes):
             assert limit.folder is not None
             return partitioned.write_strings(worker, limit.folder, words)
         return words
+
+    def _result(self, worker: Worker, strings: pa.Array | list[str]) -> Result:
+        """Return the words, or have the shards write the model with those that are in files."""
+        worker.discard(_OUTPUTS)
+        if not isinstance(strings, list):
+            return strings
+        assert self.model_limit.folder is not None
+        worker.discard(_INPUTS, COUNTS)
+        return partitioned.write(worker, self.model_limit.folder, _INPUTS, self.size, strings)
 
     def _sides(self, worker: Worker, corpus: Corpus, steps: Steps) -> list[_Side]:
         """Return the input side and the output side."""
@@ -147,11 +158,12 @@ class WordTrainer:
             for name, (everywhere, here) in ((_INPUTS, as_input), (_OUTPUTS, as_output))
         ]
 
-    def _train(self, worker: Worker, step: Step, sides: list[_Side], keys: Array) -> tuple[float, int]:
-        """Push one step's changes. Return its summed loss, and the number of its predictions."""
+    def _train(
+        self, worker: Worker, step: Step, sides: list[_Side], keys: list[Array], pulled: list[Array]
+    ) -> tuple[float, int]:
+        """Push one step's changes to the `pulled` rows. Return its summed loss, and the number of its predictions."""
         words = (step.inputs, step.outputs)
         text = step.text
-        pulled = [side.table.pull(keys[listed]) for side, listed in zip(sides, words, strict=True)]
         copies = [padded(*rows.shape) for rows in pulled]
         trained = [copy[:, : self.size] for copy in copies]
         for view, rows in zip(trained, pulled, strict=True):
@@ -166,11 +178,11 @@ class WordTrainer:
         rate = (first_rate + last_rate) / 2 * (step.end - step.start) * predictions / len(text.words)
         inputs, outputs = trained
         opposites = [(outputs, text.negatives), (inputs, text.words)]  # what each side's rows are multiplied with
-        for side, listed, old, new, opposite in zip(sides, words, pulled, trained, opposites, strict=True):
+        for side, listed, own, old, new, opposite in zip(sides, words, keys, pulled, trained, opposites, strict=True):
             changes = np.subtract(new, old, out=old)
             if worker.size > 1:
                 damp(changes, Curvature.of(*opposite), rate * side.uses[listed], side.fractions[listed])
-            side.table.push(changes, keys[listed])
+            side.table.push(changes, own)
         return loss, predictions
 
     def _rate(self, epochs_done: float) -> float:

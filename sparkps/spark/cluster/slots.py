@@ -58,6 +58,7 @@ class Slots:
         self.single_jvm = self._master == "local" or self._master.startswith("local[")
         self.one_machine = self._master.startswith("local")
         self.dynamic = not self.single_jvm and conf.get("spark.dynamicAllocation.enabled", "").lower() == "true"
+        self.lacks_routes = False  # whether workers have failed to reach each other
         self._task_cpus = Fraction(conf.get("spark.task.cpus", "1"))
         self._per_executor = int(conf.get("spark.executor.cores", "0")) // self._task_cpus
         self._max_executors = int(conf.get("spark.dynamicAllocation.maxExecutors", str(_DEFAULT_MAX_EXECUTORS)))

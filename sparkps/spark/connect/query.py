@@ -29,10 +29,12 @@ from sparkps.spark.cluster.cancellation import cancellable
 from sparkps.spark.cluster.failures import NO_ROUTE, first_line, is_loss
 from sparkps.spark.cluster.packages import diagnose, guarded
 from sparkps.spark.cluster.sessions import Broadcast
+from sparkps.spark.connect.meetings import BarrierMeeting, FolderMeeting, Meeting
 from sparkps.spark.connect.stage import STAGE_ERROR, DriverFunction, FitStage, StageResult
+from sparkps.spark.run import sizing
 from sparkps.spark.run.claims import RUN_PREFIX
 from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop
-from sparkps.spark.run.sizing import Sizes, speculates_alone
+from sparkps.spark.run.sizing import Sizes
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -53,7 +55,7 @@ def fit(
     Any loss ends the shards too, so the whole stage runs again: from a checkpoint in `folder`, or else from the start.
     """
     spark = rows.sparkSession
-    stage = FitStage(sizes.workers, sizes.shards, settings, rows_hash, speculates_alone(spark))
+    speculative = sizes.workers == 1 and sizing.speculates_alone(spark)
     try:
         broadcast = Broadcast(spark, driver_function)
     except (pickle.PicklingError, TypeError) as error:
@@ -62,6 +64,7 @@ def fit(
 
     def attempt(_: RestartScope) -> tuple[RunRecord, Any] | Retry:
         opened = time.perf_counter_ns()
+        stage = FitStage(sizes.workers, sizes.shards, settings, rows_hash, _meeting(spark, sizes, folder), speculative)
         try:
             result = _run_stage(stage, broadcast, rows)
         except (LostError, ShardLostError) as loss:
@@ -69,6 +72,19 @@ def fit(
         return _on_this_clock(result, opened)._replace(recoveries=retries.recoveries), result.value
 
     return retries.run(attempt)
+
+
+def _meeting(spark: SparkSession, sizes: Sizes, folder: str | None) -> Meeting:
+    """Return how the tasks of a new stage find each other. Spark has no barrier stage under dynamic allocation."""
+    if sizes.workers == 1 or not sizing.is_true(spark, "spark.dynamicAllocation.enabled"):
+        return BarrierMeeting()
+    if folder is None or sizes.placement != "workers" or sizing.is_true(spark, "spark.speculation"):
+        raise ArgumentError(
+            "under Spark Connect with dynamic allocation, several workers find each other in the checkpoint folder. "
+            "So set checkpointDir, and leave the placement, the number of shards and BSP as they are, with "
+            "spark.speculation off; or set spark.dynamicAllocation.enabled=false"
+        )
+    return FolderMeeting(folder, sizing.property_of(spark, "spark.driver.host"))
 
 
 def _run_stage(stage: FitStage, driver_function: Broadcast, rows: DataFrame) -> StageResult:
@@ -82,7 +98,7 @@ def _run_stage(stage: FitStage, driver_function: Broadcast, rows: DataFrame) -> 
         for start in range(0, len(pickled), CHUNK):
             yield pa.RecordBatch.from_arrays([pa.array([pickled[start : start + CHUNK]], pa.binary())], ["chunk"])
 
-    query = rows.mapInArrow(guarded(work), "chunk binary", barrier=stage.workers > 1)
+    query = rows.mapInArrow(guarded(work), "chunk binary", barrier=stage.is_barrier)
     chunks = collected(query, "the workers' job")["chunk"]
     if not len(chunks):  # Spark proved the frame empty, and ran no task.
         raise DataError("there are no rows to train on")

@@ -1,12 +1,12 @@
-"""A whole fit inside the tasks of one stage. Each has a worker and some shards, and task 0 does the driver's part too.
+"""A whole fit inside the tasks of one stage. Each has a worker, and task 0 does the driver's part too.
 
-The tasks find each other through Spark's `allGather`. From then on they use a rendezvous in task 0:
+The tasks find each other at a meeting. From then on they use a rendezvous in task 0:
 
 | Key | Set by | Value |
 |---|---|---|
 | `ready <rank>` | each other task | True, once it has reached every shard |
-| `work` | task 0 | the function that each worker runs |
-| `outcome <rank>` | each other task | that function's result, or its error |
+| `work <try>` | task 0 | the function that each worker runs |
+| `outcome <try> <rank>` | each other task | that function's result, or its error |
 
 If a task's connection ends early, those of its keys that it hasn't set get a `LostError`. A lone task needs none of
 that, and calls its shards directly.
@@ -25,11 +25,12 @@ import pyarrow as pa
 
 from sparkps import errors
 from sparkps.client.client import Client
-from sparkps.errors import ClosedError, LostError, SparkPSError, UnreachableError
+from sparkps.errors import ClosedError, LostError, RendezvousError, SparkPSError, UnreachableError
 from sparkps.net.rendezvous import RendezvousClient, RendezvousServer
 from sparkps.report.run_record import RunRecord
 from sparkps.settings import Settings
 from sparkps.spark.cluster.jobs import Job, TaskFunction
+from sparkps.spark.connect.meetings import BarrierMeeting, Meeting
 from sparkps.spark.connect.stage_shards import StageShards
 from sparkps.spark.parameter_store import ParameterStore
 from sparkps.spark.run.launch import RunningWorkers
@@ -37,6 +38,7 @@ from sparkps.spark.run.launch import RunningWorkers
 # It runs a fit in a store, on so many workers, and returns the run's record and the fit's result.
 DriverFunction = Callable[[ParameterStore, RunningWorkers, int], tuple[RunRecord, Any]]
 STAGE_ERROR = "sparkps ends the stage: "  # and then an error, as JSON
+_TRIES = 2  # The second is for workers that have found no routes to each other, before they read any row.
 _LEAVING_SECONDS = 2.0  # for the workers of a failed fit
 
 
@@ -55,7 +57,13 @@ class FitStage(NamedTuple):
     shards: int
     settings: Settings
     rows_hash: str
+    meeting: Meeting
     speculative: bool = False  # whether Spark may start a copy of a lone task while the first still runs
+
+    @property
+    def is_barrier(self) -> bool:
+        """Whether it is a barrier stage."""
+        return self.workers > 1 and isinstance(self.meeting, BarrierMeeting)
 
     def run_task(
         self, load_driver_function: Callable[[], DriverFunction], batches: Iterator[pa.RecordBatch]
@@ -66,11 +74,23 @@ class FitStage(NamedTuple):
         context = TaskContext.get()
         assert context is not None
         rank = context.partitionId()
-        if context.attemptNumber() and not self.speculative:  # Spark's own tries would multiply the client's.
-            return LostError("the worker's task died; its first attempt in Spark's UI shows how")
         try:
-            shards = StageShards(rank, self.workers, self.shards, self.settings)
-        except SparkPSError as error:  # Every task has the same.
+            if context.attemptNumber() and not self.speculative:  # Spark's own tries would multiply the client's.
+                loss = LostError("the worker's task died; its first attempt in Spark's UI shows how")
+                if self.workers > 1:  # The other tasks may be waiting for this one.
+                    raise _stage_error(loss)
+                return loss
+            return self._run_first_attempt(rank, load_driver_function, batches)
+        finally:
+            if rank == 0:
+                self.meeting.end()
+
+    def _run_first_attempt(
+        self, rank: int, load_driver_function: Callable[[], DriverFunction], batches: Iterator[pa.RecordBatch]
+    ) -> StageResult | SparkPSError | None:
+        try:
+            shards = StageShards(rank, self.workers, self.shards, self.settings, self.meeting)
+        except SparkPSError as error:
             return error if rank == 0 else None
         with contextlib.closing(shards):
             if rank == 0:
@@ -83,6 +103,12 @@ class FitStage(NamedTuple):
     ) -> StageResult | SparkPSError:
         """Do the part of task 0: the driver's, and that of worker 0."""
         if shards.rendezvous:
+            seconds = self.settings.meeting_timeout
+            if not (self.is_barrier or shards.rendezvous.wait(_keys("ready", self.workers), seconds)):
+                return RendezvousError(
+                    f"the {self.workers} workers didn't all meet within {seconds:g} s (spark.sparkps.meetingTimeout); "
+                    "each needs a slot, the checkpoint folder, and a route to the others"
+                )
             with _ending_the_stage():
                 _check_routes(shards)
                 _gather(shards.rendezvous, "ready", self.workers)
@@ -103,20 +129,25 @@ class FitStage(NamedTuple):
     def _work(self, shards: StageShards, rank: int, batches: Iterator[pa.RecordBatch]) -> None:
         """Do the part of any other task: run a worker, then wait until task 0 is done with this task's shards."""
         ready = f"ready {rank}"
-        outcome = f"outcome {rank}"
-        with _ending_the_stage():
+        outcomes = [f"outcome {number} {rank}" for number in range(_TRIES)]
+        try:
             _check_routes(shards)
             rendezvous = RendezvousClient(shards.rendezvous_address, f"task {rank}")
+        except SparkPSError as error:
+            if self.is_barrier:
+                raise _stage_error(error) from None
+            return  # Task 0 says that the workers didn't meet, while a failed task would pass for a lost one.
         with contextlib.closing(rendezvous):
-            rendezvous.set_if_lost([ready, outcome], LostError(f"task {rank} lost its connection to task 0"))
+            rendezvous.set_if_lost([ready, *outcomes], LostError(f"task {rank} lost its connection to task 0"))
             # The run's own deadlines bound these waits: when one passes, task 0 closes the rendezvous, and says why.
             with contextlib.suppress(UnreachableError, ClosedError):
                 rendezvous.set(ready, True)
-                (function,) = rendezvous.get(["work"])
-                try:
-                    rendezvous.set(outcome, function(rank, self.workers, batches))
-                except SparkPSError as error:
-                    rendezvous.set(outcome, error)
+                for number, outcome in enumerate(outcomes):
+                    (function,) = rendezvous.get([f"work {number}"])
+                    try:
+                        rendezvous.set(outcome, function(rank, self.workers, batches))
+                    except SparkPSError as error:
+                        rendezvous.set(outcome, error)
             rendezvous.await_close()
 
 
@@ -126,9 +157,13 @@ def _check_routes(shards: StageShards) -> None:
         client.connect()
 
 
+def _keys(name: str, tasks: int) -> list[str]:
+    return [f"{name} {rank}" for rank in range(1, tasks)]
+
+
 def _gather(rendezvous: RendezvousServer, name: str, tasks: int) -> list[Any]:
     """Wait for the values that the other tasks set under this name, and return them. Raise any that is an error."""
-    values = rendezvous.get([f"{name} {rank}" for rank in range(1, tasks)])
+    values = rendezvous.get(_keys(name, tasks))
     for value in values:
         if isinstance(value, SparkPSError):
             raise value
@@ -165,22 +200,24 @@ class _StageWorkers(RunningWorkers):
     def __init__(self, stage: FitStage, rendezvous: RendezvousServer | None, batches: Iterator[pa.RecordBatch]) -> None:
         self.rows_hash = stage.rows_hash
         self.job: Job | None = None
+        self._tries = 0
         self._count = stage.workers
         self._rendezvous = rendezvous
         self._batches = batches
 
     def start(self, function: TaskFunction) -> Job:
-        if self.job:
+        if self._tries == _TRIES or (self.job and not self.job.wait(_LEAVING_SECONDS)):
             raise LostError("the stage's workers didn't all meet")
         if self._rendezvous:
-            self._rendezvous.set("work", function)
+            self._rendezvous.set(f"work {self._tries}", function)
         self.job = Job()
-        self.job.start_thread(partial(self._run, self.job, function))
+        self.job.start_thread(partial(self._run, self.job, function, f"outcome {self._tries}"))
+        self._tries += 1
         return self.job
 
-    def _run(self, job: Job, function: TaskFunction) -> None:
+    def _run(self, job: Job, function: TaskFunction, key: str) -> None:
         """Run worker 0, and then gather the outcomes of the others."""
         outcomes = [function(0, self._count, self._batches)]
         if self._rendezvous:
-            outcomes += _gather(self._rendezvous, "outcome", self._count)
+            outcomes += _gather(self._rendezvous, key, self._count)
         job.results = dict(enumerate(outcomes))

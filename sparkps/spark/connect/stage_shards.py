@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +10,9 @@ from sparkps import errors
 from sparkps.errors import LostError, SparkPSError
 from sparkps.net.link import Address
 from sparkps.net.rendezvous import RendezvousServer
-from sparkps.net.server import LOOPBACK, ShardServer
+from sparkps.net.server import ShardServer
 from sparkps.settings import Settings
-from sparkps.spark.run.neighbors import Neighbors
+from sparkps.spark.connect.meetings import Meeting
 from sparkps.store.shard import Shard
 
 
@@ -21,13 +20,13 @@ class StageShards:
     """One task's shards, and the address of all. For task 0 it is the store's `ShardGroup`.
 
     Shard s is in task s modulo the number of tasks. All tasks make this object at once, since they exchange their
-    ports through Spark's `allGather`. Task 0 also serves the stage's `rendezvous`. A lone task opens no port.
+    ports at the `meeting`. Task 0 also serves the stage's `rendezvous`. A lone task opens no port.
     """
 
     address: Address
     rendezvous_address: Address  # only where there are several tasks
 
-    def __init__(self, rank: int, tasks: int, count: int, settings: Settings) -> None:
+    def __init__(self, rank: int, tasks: int, count: int, settings: Settings, meeting: Meeting) -> None:
         self.local: Sequence[Shard] = ()
         self.rendezvous: RendezvousServer | None = None
         self._servers: list[ShardServer] = []
@@ -36,11 +35,10 @@ class StageShards:
             self.local = self._shards
             self.address = Address((("", 0),) * count, b"", settings)
             return
-        neighbors = Neighbors.of_this_task()
-        own_settings = neighbors.with_table_limit(settings, count)
+        own_settings = meeting.settings_for(settings, count)
         self._shards = [Shard(index, count, own_settings) for index in range(rank, count, tasks)]
         try:
-            self._serve(neighbors, count, settings)
+            self._serve(meeting, rank, count, settings)
         except BaseException:
             self.close()
             raise
@@ -58,19 +56,14 @@ class StageShards:
         for shard in self._shards:
             shard.close()
 
-    def _serve(self, neighbors: Neighbors, count: int, settings: Settings) -> None:
+    def _serve(self, meeting: Meeting, rank: int, count: int, settings: Settings) -> None:
         """Listen, learn the secret and the other tasks' ports, and start to serve. Every task raises the same error."""
-        from pyspark import BarrierTaskContext
-
-        own = json.dumps(self._listen(neighbors, settings))
-        announcements = [json.loads(text) for text in BarrierTaskContext.get().allGather(own)]
+        announcements = meeting.exchange(rank, self._listen(meeting, rank, settings), settings.meeting_timeout)
         for announcement in announcements:
             if "error" in announcement:
                 raise errors.rebuild(announcement["error"])
 
-        hosts = neighbors.hosts
-        if len(set(hosts)) == 1:
-            hosts = [LOOPBACK] * len(hosts)
+        hosts = [announcement["host"] for announcement in announcements]
         endpoints = []
         for index in range(count):
             number_in_task, task = divmod(index, len(announcements))
@@ -84,15 +77,15 @@ class StageShards:
         if self.rendezvous:
             self.rendezvous.start(secret)
 
-    def _listen(self, neighbors: Neighbors, settings: Settings) -> dict[str, Any]:
+    def _listen(self, meeting: Meeting, rank: int, settings: Settings) -> dict[str, Any]:
         """Bind this task's ports, and return what the other tasks must know."""
         announcement: dict[str, Any] = {}
         try:
             for shard in self._shards:
-                self._servers.append(ShardServer(shard, None, neighbors.interface()))
+                self._servers.append(ShardServer(shard, None, meeting.interface()))
             announcement["ports"] = [server.port for server in self._servers]
-            if neighbors.rank == 0:
-                self.rendezvous = RendezvousServer(settings, None, neighbors.interface())
+            if rank == 0:
+                self.rendezvous = RendezvousServer(settings, None, meeting.interface())
                 announcement["rendezvous"] = self.rendezvous.port
                 announcement["secret"] = secrets.token_hex(32)  # It is made here, so that no plan in Spark's UI has it.
         except SparkPSError as error:

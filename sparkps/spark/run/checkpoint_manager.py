@@ -1,31 +1,38 @@
 """A run's periodic checkpoints: when they are written, and going back to one."""
 
+import contextlib
 import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sparkps import errors
 from sparkps.client import checkpoints
 from sparkps.client.client import Client
 from sparkps.errors import DataError, StorageError
 from sparkps.io.directory import Directory
 from sparkps.spark.data import fingerprints
 from sparkps.spark.run import claims
+from sparkps.spark.run.snapshot_schedule import SnapshotSchedule
 from sparkps.store import protocol, snapshots
-from sparkps.store.functions import pack
+from sparkps.store.functions import pack, unpack
 from sparkps.store.partition import Partition
 from sparkps.store.resume_state import ResumeState
 from sparkps.store.spec import TableSpec
 
 _log = logging.getLogger("sparkps")
-_SPACING = 20  # times the last checkpoint's duration, before the next
 
 
 class CheckpointManager:
     """One run's checkpoints, in a folder under `base` that is named by the run's fingerprint.
 
     They are removed when the `with` block succeeds, and also when it fails before any of them holds a step.
+
+    Attributes:
+        in_workers: Whether the workers hold the shards. They then write and load the checkpoints that hold a step, and
+            the store keeps the tables as the run found them.
+        for_workers: The checkpoint that those workers start from, if there is one.
     """
 
     def __init__(
@@ -40,8 +47,10 @@ class CheckpointManager:
         self._keeps_start = False
         self._specs: dict[str, TableSpec] = {}
         self._marker = f"reach-{secrets.token_hex(4)}"
-        self._began = 0.0  # by `time.monotonic`, as is `_due`
-        self._due = 0.0
+        self.in_workers = False
+        self.for_workers: checkpoints.SavedTables | None = None
+        self._draft: checkpoints.Draft | None = None  # that workers are writing
+        self._schedule = SnapshotSchedule(client.address.settings.checkpoint_interval)
         self._saved_at: list[int] | None = []  # the workers' steps in the last checkpoint; None until they are known
 
     def __enter__(self) -> "CheckpointManager":
@@ -66,7 +75,8 @@ class CheckpointManager:
         self._keeps_start = keep_start
         self._saved_at = None
         self._claim_folder(take_over=True)
-        self._began = time.monotonic()
+        self._schedule = SnapshotSchedule(self._client.address.settings.checkpoint_interval)
+        began = time.monotonic()
         state = None
         if checkpoints.latest(self._home):
             state = self.load(run_id)
@@ -76,35 +86,61 @@ class CheckpointManager:
                 left = ", ".join(map(str, others))
                 _log.warning("sparkps: starting afresh; another version of sparkps wrote %s, which is left alone", left)
             self.save_start()
-        self._schedule(self._began)
+        self._schedule.taken(time.monotonic() - began)
         return state
 
     def save_start(self) -> None:
         """Save the tables as those of a run that has yet to take a step, in place of any progress."""
         self._keep_own_folder()
         self._saved_at = []
+        self.for_workers = None
         self._specs = checkpoints.save(self._client, self._home)
 
     def tick(self, generation: str, steps: list[int]) -> None:
         """Save, if it is time and the run has moved on. A failure to write costs only this checkpoint."""
         started = time.monotonic()
-        if started < self._due or steps == self._saved_at or not any(steps):
+        if not self._schedule.is_due() or steps == self._saved_at or not any(steps):
             return
         with self._client.lock(strict=False):
             has_residuals = self._client.ask_coordinator(protocol.request_residuals(generation))
         if not has_residuals:  # The workers send their codecs' residuals after this step.
             return
         saved_at = self._saved_at
-        try:
+        with _survived():
             self._keep_own_folder()
             self._specs = checkpoints.save(self._client, self._home, generation, self._keeps_start)
             saved_at = steps
-        except StorageError as error:
-            _log.warning("sparkps: training goes on without a new checkpoint: %s", error)
         with self._client.lock(strict=False):
             self._client.ask_coordinator(protocol.release_workers(generation))
         self._saved_at = saved_at
-        self._schedule(started)
+        self._schedule.taken(time.monotonic() - started)
+
+    def begin_for_workers(self) -> str | None:
+        """Return a new folder for the workers' files, or None if it can't be made."""
+        with _survived():
+            self._keep_own_folder()
+            self._draft = checkpoints.Draft(self._home)
+        return self._draft.folder.path if self._draft else None
+
+    def finish_for_workers(self, snapshot: dict[str, Any]) -> None:
+        """Make the workers' files count. `snapshot` is as `protocol.loan_status` gives it."""
+        assert self._draft is not None
+        with _survived():
+            for written in snapshot["written"]:
+                if "error" in written:
+                    self._draft.abandon()
+                    raise errors.rebuild(written["error"])
+            specs: list[TableSpec] = unpack(snapshot["specs"])
+            self._draft.finish(specs, snapshot["written"], snapshot["resume state"], self._keeps_start)
+            self._specs = {spec.name: spec for spec in specs}
+            self._saved_at = ResumeState(*snapshot["resume state"]).steps
+        self._draft = None
+
+    def abandon_for_workers(self) -> None:
+        """Remove what the workers have written of an unfinished checkpoint."""
+        if self._draft:
+            self._draft.abandon()
+        self._draft = None
 
     def restore(self, run_id: str) -> ResumeState | None:
         """Start new shards, and go back to the last checkpoint."""
@@ -116,8 +152,13 @@ class CheckpointManager:
         checkpoint = checkpoints.latest(self._home)
         if checkpoint is None:
             raise DataError(f"the checkpoints in {self._home} are gone")
-        self._specs = checkpoints.load(self._client, checkpoint, self._specs, self._table_serials, run_id)
         state = checkpoint.resume_state
+        self.for_workers = None
+        if state and self.in_workers:
+            self.for_workers = checkpoints.saved_tables(self._client, checkpoint, self._specs, self._table_serials)
+            self._specs = {spec.name: spec for spec in self.for_workers.specs}
+        else:
+            self._specs = checkpoints.load(self._client, checkpoint, self._specs, self._table_serials, run_id)
         self._saved_at = state.steps if state else []
         return state
 
@@ -145,15 +186,6 @@ class CheckpointManager:
             self._claim.release(remove=False)
             self._claim_folder(take_over=False)
 
-    def _schedule(self, started: float) -> None:
-        """Set the time of the next checkpoint, given when the last one started.
-
-        Checkpoints come sooner at first, so that no loss costs much more than half of the work so far.
-        """
-        now = time.monotonic()
-        usual = min(self._client.address.settings.checkpoint_interval, max(1.0, now - self._began))
-        self._due = now + max(usual, _SPACING * (now - started))
-
     def _describe_tables(self) -> list[tuple[str, str, int]]:
         """Return each table's name, a hash of its declaration, and a digest of its rows."""
         with self._client.lock():
@@ -163,6 +195,15 @@ class CheckpointManager:
             digest = sum(shard[name]["digest"] for shard in shards) % 2**64
             described.append((name, first["declaration"], digest))
         return described
+
+
+@contextlib.contextmanager
+def _survived() -> Iterator[None]:
+    """Let a failure to write cost only this checkpoint."""
+    try:
+        yield
+    except StorageError as error:
+        _log.warning("sparkps: training goes on without a new checkpoint: %s", error)
 
 
 def _describe_partitions(shard: int, partitions: dict[str, Partition]) -> dict[str, dict[str, Any]]:

@@ -1,8 +1,12 @@
-"""Where shards live: on the driver, or in a barrier stage that holds nothing else."""
+"""Where shards live: on the driver, in a barrier stage that holds nothing else, or in the workers.
+
+In the last case the store has one shard on the driver, which lends its tables to each run.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import secrets
 import time
 import warnings
@@ -26,12 +30,14 @@ from sparkps.spark.cluster.packages import diagnose
 from sparkps.spark.cluster.sessions import property_names
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.run.neighbors import Neighbors
+from sparkps.store.clock import BSP, Consistency
 from sparkps.store.shard import Shard
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-PLACEMENTS = ("auto", "driver", "barrier")
+_log = logging.getLogger("sparkps")
+PLACEMENTS = ("auto", "workers", "driver", "barrier")
 SLOTS_A_SHARD = 4  # Barrier shards that no one asked for leave three quarters of the slots to workers.
 _JOB_CHECK_SECONDS = 0.1  # between two looks at whether the barrier shards' job has failed
 _LEAVING_SECONDS = 2.0  # for the barrier shards' tasks to end by themselves, which is quieter than a cancelled job
@@ -56,12 +62,34 @@ def check(placement: str) -> None:
     require(placement in PLACEMENTS, f"placement must be one of {', '.join(PLACEMENTS)}, not {placement!r}")
 
 
+def require_lockstep(consistency: Consistency) -> None:
+    """Refuse a consistency mode in which a step isn't a collective of all workers."""
+    require(consistency == BSP(), f'placement="workers" needs BSP without backups, not {consistency!r}; leave it out')
+
+
+def warn_of_unused_shards(shards: int | None, used: int) -> None:
+    """Warn if the user has asked for another number of shards than `placement="workers"` uses."""
+    if shards not in (None, used):
+        warnings.warn(
+            f'placement="workers" has a shard in every worker, whatever number is asked for ({shards})', stacklevel=3
+        )
+
+
+def note_missing_routes(spark: SparkSession | None, error: SparkPSError) -> None:
+    """Say why "auto" keeps the shards out of the workers, and spare the application's later fits the attempt."""
+    _log.warning("sparkps: the shards stay out of the workers, since %s", error)
+    if spark is not None:
+        Slots.of(spark).lacks_routes = True
+
+
 def resolve(spark: SparkSession | None, placement: str, shards: int) -> str:
-    """Return "driver" or "barrier" for the placement that the user has asked for.
+    """Return "driver", "barrier" or "workers" for the placement that the user has asked of a store.
 
     "auto" is "barrier" where several shards would share the driver's GIL and link, and slots are plenty.
     """
     check(placement)
+    if placement == "workers":
+        return placement
     if spark is None:
         require(placement != "barrier", 'placement="barrier" needs a Spark session')
         return "driver"
@@ -71,7 +99,7 @@ def resolve(spark: SparkSession | None, placement: str, shards: int) -> str:
         return "barrier" if can_spread and SLOTS_A_SHARD * shards <= slots.usable() else "driver"
     require(
         placement == "driver" or not slots.dynamic,
-        'placement="barrier" needs spark.dynamicAllocation.enabled=false; or use placement="driver"',
+        'placement="barrier" needs spark.dynamicAllocation.enabled=false; or use placement="workers"',
     )
     return placement
 

@@ -10,22 +10,26 @@ import random
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sparkps.client.assignment import Outcome
 from sparkps.client.replay import StartMode
 from sparkps.client.tasks import work_in_run
 from sparkps.client.worker import Work
+from sparkps.client.worker_session import WorkerSession
 from sparkps.errors import (
     ChangedInputError,
     ClosedError,
     LostError,
     RendezvousError,
+    RouteError,
     ShardLostError,
     SparkPSError,
     UnreachableError,
     require_count,
 )
+from sparkps.mesh.session import MeshPlan, MeshSession
 from sparkps.report.accumulators import add_from_workers
 from sparkps.report.run_record import RunRecord, record_of
 from sparkps.spark.cluster.failures import NO_ROUTE, classify, was_cancelled
@@ -33,9 +37,10 @@ from sparkps.spark.cluster.jobs import Job, TaskFunction
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.data import fingerprints
 from sparkps.spark.data.partitioning import count_whole_partitions, for_workers
-from sparkps.spark.run import outcome_transfer
+from sparkps.spark.run import outcome_transfer, placement
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
 from sparkps.spark.run.launch import JobInput, Launcher, RunningWorkers, name_of, require_spark_data
+from sparkps.spark.run.loan import Loan, LoanTerms
 from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop
 from sparkps.spark.run.starting_point import FailedReplay, Renew, StartingPoint
 from sparkps.store import protocol
@@ -65,6 +70,7 @@ class Launch(NamedTuple):
     description: str
     identity: str | None = None  # for checkpoints: a hash of all this and the rows, if the caller has a better one
     renew: Renew | None = None
+    loan: LoanTerms | None = None  # if the workers are to hold the shards
 
     @property
     def is_fit(self) -> bool:
@@ -85,6 +91,8 @@ def run(
     """
     data, workers = _one_partition_each(launcher.spark, data, launch)
     check_consistency(launch.consistency, workers)
+    if launch.loan:
+        placement.require_lockstep(launch.consistency)
     if not launcher.settings.progress:
         watch = None
     with Slots.of(launcher.spark).reserve(workers) if launcher.spark else contextlib.nullcontext():
@@ -136,6 +144,9 @@ class _Run:
         self._start = StartingPoint(
             self._client, checkpoints, self._run_id, launch.work, launch.renew, any_partitioning=bool(launch.identity)
         )
+        self._loan = Loan(launcher, launch.loan, checkpoints) if launch.loan else None
+        if checkpoints:
+            checkpoints.in_workers = self._loan is not None
         self._retries = RetryLoop(launcher.settings, self._restart_scope())
         self._failed_rendezvous = 0
         self._shards_reached = False  # whether the workers have ever all reached the shards
@@ -198,8 +209,11 @@ class _Run:
         start = self._start
         try:
             ending = self._run_generation()
+        except RouteError as error:
+            return self._without_routes(error)
         except LostError as loss:
-            return Retry(loss, progress=start.state.steps if start.state else [0] * self._workers)
+            committed = start.state.steps if start.state else [0] * self._workers
+            return Retry(loss, progress=self._loan.step or 0 if self._loan else committed)
         except ChangedInputError as change:
             start.after_changed_input(change)
             return Retry(LostError(f"{change}, so the run starts over"))
@@ -210,6 +224,18 @@ class _Run:
             start.after_passed_trial()
             return Retry()
         return ending
+
+    def _without_routes(self, error: RouteError) -> Retry:
+        """Go on after the workers have failed to reach each other, or raise. None of them has read a row."""
+        assert self._loan is not None
+        if self._loan.step is not None:  # Earlier ones could, so the fault may pass.
+            return Retry(LostError(str(error)))
+        if self._loan.terms.required:
+            raise RouteError(f'{error}. Open spark.sparkps.ports between the executors, or use placement="driver"')
+        placement.note_missing_routes(self._launcher.spark, error)
+        self._loan = None
+        self._start.after_failed_probe()
+        return Retry()
 
     @property
     def _in_trial(self) -> bool:
@@ -248,9 +274,10 @@ class _Run:
 
     def _run_workers(self, generation: str) -> _Ending:
         """Run an open generation's job for as long as it may end well, then close the generation and end the job."""
-        function = self._worker_function(generation)
         with contextlib.ExitStack() as stack:
             try:
+                plan = self._loan.open(generation, self._run_id) if self._loan else None
+                function = self._worker_function(generation, plan)
                 job = stack.enter_context(self._launcher.started(self._data, self._workers, function, self._label()))
                 self._await(job, generation)
                 results = self._results(job, generation)
@@ -259,7 +286,7 @@ class _Run:
                     self._close(generation)
                 raise
             try:
-                statuses = self._close(generation)
+                statuses = self._close(generation, succeeded=bool(results) and not self._in_trial)
             except (UnreachableError, ClosedError):
                 # Barrier shards are cancelled together with the workers, and that is no loss.
                 if job.wait(_GRACE_SECONDS) and job.error and was_cancelled(job.error):
@@ -285,7 +312,7 @@ class _Run:
             raise error
         return FailedReplay(error, raised=replay_fault != "state")
 
-    def _worker_function(self, generation: str) -> TaskFunction:
+    def _worker_function(self, generation: str, plan: MeshPlan | None) -> TaskFunction:
         """Return what each worker of a generation runs. It is pickled, so it doesn't refer to this object."""
         workers = self._workers
         work = self._start.work
@@ -298,7 +325,8 @@ class _Run:
         )
 
         def as_worker(rank: int, count: int, batches: Iterator[Any]) -> Any:
-            outcome = work_in_run(assignment, rank, workers, work, batches)
+            new_session = partial(MeshSession, plan) if plan else WorkerSession
+            outcome = work_in_run(new_session(assignment, rank, workers, batches), work)
             if outcome and assignment.in_spark:
                 return outcome_transfer.send(assignment, rank, outcome)
             return outcome
@@ -327,7 +355,10 @@ class _Run:
                 status = self._launcher.ask_coordinator(protocol.status(generation))
                 if status["failure"]:
                     return
-                if self._checkpoints and not self._in_trial:
+                if self._loan:
+                    is_of_use = self._checkpoints is not None or self._restart_scope() > RestartScope.NOTHING
+                    self._loan.tick(generation, may_save=is_of_use and not self._in_trial)
+                elif self._checkpoints and not self._in_trial:
                     self._checkpoints.tick(generation, status["steps"])
             except (UnreachableError, ClosedError):
                 if self._launcher.lost_shard():
@@ -341,10 +372,14 @@ class _Run:
                     return
                 next_route_check = time.monotonic() + _ROUTE_CHECK_SECONDS
 
-    def _close(self, generation: str) -> list[Status]:
+    def _close(self, generation: str, succeeded: bool = False) -> list[Status]:
         """Shut the generation's workers out, and return each shard's last status of it."""
         with self._client.lock(strict=False):
-            statuses = self._ask_all(protocol.close_run(generation))
+            try:
+                if self._loan:
+                    self._loan.close(generation, succeeded)
+            finally:
+                statuses = self._ask_all(protocol.close_run(generation))
             self._ask_all(protocol.names())  # Any read makes the shards drop what the workers have left staged.
         return statuses
 

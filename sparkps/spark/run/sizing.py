@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, NamedTuple
 
 from sparkps import spark_internals
-from sparkps.errors import LimitError, require
+from sparkps.errors import LimitError
 from sparkps.settings import PREFIX, Settings
 from sparkps.spark.cluster.sessions import require_context
 from sparkps.spark.cluster.slots import Slots, too_few
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 BYTES_A_WORKER = 4 << 20  # Below this, another worker only adds traffic.
 _FEW_WORKERS = 8  # So many queue only briefly, even at one shard.
+_BYTES_A_SHARD_HOLDER = 32 << 20  # Such a worker computes for about as long as a step's stages take.
 _RESULT_FRACTION = 0.9  # of Spark's limit on a result, for the model. The rest is for its curves and timings.
 _MOST_BYTES_A_WORKER = 128 << 20  # A worker holds its rows. This is the partition that Spark gives a task by default.
 
@@ -27,25 +28,36 @@ class Sizes(NamedTuple):
     """The numbers of a fit's workers and shards, and where the shards live."""
 
     workers: int
-    shards: int
+    shards: int  # of the store
     placement: str
     shard_slots: int = 0  # the task slots that the shards hold
     free_slots: int = 0  # those that are left for workers, if that is known
 
 
 def choose(
-    rows: DataFrame, workers: int | None, shards: int | None, wanted_placement: str, single_worker_max_bytes: int = 0
+    rows: DataFrame,
+    workers: int | None,
+    shards: int | None,
+    wanted_placement: str,
+    single_worker_max_bytes: int = 0,
+    suits_workers: bool = False,
 ) -> Sizes:
     """Return a fit's sizes. This fills in what the user has left open, and refuses what the cluster can't hold.
 
-    By default, an input of up to `single_worker_max_bytes` gets one worker.
+    By default, an input of up to `single_worker_max_bytes` gets one worker. "auto" puts the shards in the workers if
+    that `suits` the fit, and the user has asked for no number of shards.
     """
     spark = rows.sparkSession
+    prefers_workers = wanted_placement == "auto" and suits_workers and shards is None
     if is_connect(spark):
-        return _in_one_stage(spark, workers or 1, shards, wanted_placement)
+        return _in_one_stage(spark, workers or 1, shards, "workers" if prefers_workers else wanted_placement)
     cluster = Slots.of(spark)
     slots = cluster.usable()
-    wanted_workers = workers or _enough_workers(rows, slots, single_worker_max_bytes)
+    hold_shards = wanted_placement == "workers" or (prefers_workers and not cluster.lacks_routes)
+    wanted_workers = workers or _enough_workers(rows, slots, single_worker_max_bytes, hold_shards)
+    if hold_shards:
+        cluster.check(wanted_workers)
+        return in_workers(wanted_workers, shards)._replace(free_slots=cluster.usable())
     barrier_shards = shards or _barrier_shards(wanted_workers, slots, workers, wanted_placement)
 
     where = placement.resolve(spark, wanted_placement, barrier_shards)
@@ -62,6 +74,12 @@ def choose(
     return Sizes(workers, shards, where, shard_slots, cluster.usable() - shard_slots)
 
 
+def in_workers(workers: int, shards: int | None) -> Sizes:
+    """Return the sizes with a shard in every worker. The store itself has one."""
+    placement.warn_of_unused_shards(shards, workers)
+    return Sizes(workers, 1, "workers")
+
+
 def _barrier_shards(workers: int, slots: int, chosen_workers: int | None, wanted_placement: str) -> int:
     """Return the default number of shards if they are to hold slots. `chosen_workers` is the user's number, if any."""
     unused = slots - (chosen_workers or 0)
@@ -71,14 +89,16 @@ def _barrier_shards(workers: int, slots: int, chosen_workers: int | None, wanted
     return min(shards_for(workers, "barrier"), max(fewest, affordable))
 
 
-def workers_for(size: int) -> int:
+def workers_for(size: int, hold_shards: bool = False) -> int:
     """Return the workers for `size` bytes of input, were there slots for all.
 
-    W workers compute for a time that goes as size / W, and queue at the coordinator for one that goes as W. So past
-    the first few, the best W grows as the root of the size, until each worker has all that it should hold.
+    Workers that `hold_shards` add a stage for each fourfold of their number, so they grow with the size. Others queue
+    at the coordinator for a time that goes as their number W, and compute for one that goes as size / W. So past the
+    first few, their best W grows as the root of the size, until each worker has all that it should hold.
     """
     useful = size / BYTES_A_WORKER
-    return math.ceil(max(1, min(useful, _FEW_WORKERS), math.sqrt(useful), size / _MOST_BYTES_A_WORKER))
+    most_bytes = _BYTES_A_SHARD_HOLDER if hold_shards else _MOST_BYTES_A_WORKER
+    return math.ceil(max(1, min(useful, _FEW_WORKERS), math.sqrt(useful), size / most_bytes))
 
 
 def shards_for(workers: int, where: str) -> int:
@@ -122,12 +142,12 @@ def check_returnable(spark: SparkSession, size: int) -> None:
 
 def speculates_alone(spark: SparkSession) -> bool:
     """Say whether Spark may copy a stage's only task, which it does only under a limit on a task's duration."""
-    enabled = _is_true(spark, "spark.speculation")
-    return enabled and _property(spark, "spark.speculation.task.duration.threshold") is not None
+    enabled = is_true(spark, "spark.speculation")
+    return enabled and property_of(spark, "spark.speculation.task.duration.threshold") is not None
 
 
 def _cores_a_task(spark: SparkSession) -> Fraction:
-    return Fraction(_property(spark, "spark.task.cpus") or 1)
+    return Fraction(property_of(spark, "spark.task.cpus") or 1)
 
 
 def _returnable_bytes(spark: SparkSession) -> int:
@@ -137,7 +157,7 @@ def _returnable_bytes(spark: SparkSession) -> int:
 
 def _result_limit(spark: SparkSession) -> int:
     """Return Spark's limit on the bytes of a job's results."""
-    size = (_property(spark, "spark.driver.maxResultSize") or "1g").lower()
+    size = (property_of(spark, "spark.driver.maxResultSize") or "1g").lower()
     is_zero = not size.strip("0 kmgtb")
     if is_zero or "-" in size or "p" in size:  # To Spark, 0 and below mean no limit; petabytes are as good as none.
         return 2**62
@@ -149,12 +169,12 @@ def _in_one_stage(spark: SparkSession, workers: int, shards: int | None, wanted_
     if wanted_placement == "driver":
         require_context(spark, 'placement="driver"', "leave it out, and the shards share the workers' tasks")
     placement.check(wanted_placement)
-    if workers > 1:
-        dynamic = _is_true(spark, "spark.dynamicAllocation.enabled")
-        require(not dynamic, "under Spark Connect, several workers need spark.dynamicAllocation.enabled=false")
+    if workers > 1 and not is_true(spark, "spark.dynamicAllocation.enabled"):
         slots = _connect_slots(spark)
         if slots is not None and workers > slots:
             raise too_few(workers, 0, slots)
+    if wanted_placement == "workers":
+        return in_workers(workers, shards)
     return Sizes(workers, shards or shards_for(workers, "barrier"), "barrier")
 
 
@@ -163,17 +183,19 @@ def _connect_slots(spark: SparkSession) -> int | None:
 
     A range has a partition for each core, unless a property says otherwise.
     """
-    if _property(spark, "spark.default.parallelism") or _property(spark, "spark.sql.leafNodeDefaultParallelism"):
+    if property_of(spark, "spark.default.parallelism") or property_of(spark, "spark.sql.leafNodeDefaultParallelism"):
         return None
     ((cores,),) = spark.range(1 << 16).selectExpr("spark_partition_id() p").selectExpr("max(p) + 1").collect()
     return int(cores) // _cores_a_task(spark)
 
 
-def _is_true(spark: SparkSession, name: str) -> bool:
-    return (_property(spark, name) or "").lower() == "true"
+def is_true(spark: SparkSession, name: str) -> bool:
+    """Say whether a property of the session is true."""
+    return (property_of(spark, name) or "").lower() == "true"
 
 
-def _property(spark: SparkSession, name: str) -> str | None:
+def property_of(spark: SparkSession, name: str) -> str | None:
+    """Return a property of the session, if it is set and can be read."""
     from pyspark.errors import PySparkException
 
     try:
@@ -182,13 +204,13 @@ def _property(spark: SparkSession, name: str) -> str | None:
         return None
 
 
-def _enough_workers(rows: DataFrame, slots: int, single_worker_max_bytes: int) -> int:
+def _enough_workers(rows: DataFrame, slots: int, single_worker_max_bytes: int, hold_shards: bool) -> int:
     """Return the default number of workers. It is the number of partitions if that is close, which spares a shuffle."""
     size = spark_internals.estimated_bytes(rows)
     if size is not None and size <= single_worker_max_bytes:
         return 1
     partitions = spark_internals.known_partitions(rows)
-    wanted = min(slots, partitions or slots) if size is None else min(slots, workers_for(size))
+    wanted = min(slots, partitions or slots) if size is None else min(slots, workers_for(size, hold_shards))
     if partitions and wanted <= partitions <= min(slots, 2 * wanted - 1):
         return partitions
     return max(1, wanted)

@@ -61,8 +61,9 @@ class StartingPoint:
             self._go_back_to(self._checkpoints.begin(identity, self._run_id, self._renew is None))
 
     def after_lost_worker(self) -> None:
-        """Go on from the committed steps, unless a codec's residual was lost there and an earlier state is at hand."""
-        if not (self.state and self.state.lacks_residuals()):
+        """Go on from the committed steps, unless their rows or a codec's residual went with the workers."""
+        in_files = self._checkpoints and self._checkpoints.in_workers
+        if not (in_files or (self.state and self.state.lacks_residuals())):
             return
         if self._checkpoints:
             self._go_back_to(self._checkpoints.load(self._run_id))
@@ -74,6 +75,12 @@ class StartingPoint:
         """Start new shards from the last checkpoint."""
         assert self._checkpoints is not None
         self._go_back_to(self._checkpoints.restore(self._run_id))
+
+    def after_failed_probe(self) -> None:
+        """Have the store's shard do what shards in the workers were to do."""
+        if self._checkpoints:
+            self._checkpoints.in_workers = False
+            self._go_back_to(self._checkpoints.load(self._run_id))
 
     def after_changed_input(self, change: ChangedInputError) -> None:
         """Go back to where the run began, or raise."""

@@ -6,7 +6,7 @@ from scipy import optimize, sparse
 from sklearn.metrics import log_loss
 
 from sparkps.learn.data.rows import Rows
-from sparkps.learn.linear import batches
+from sparkps.learn.linear import batches, gradients
 from sparkps.learn.linear.gradients import ModelSpec
 from sparkps.learn.linear.losses import LogisticLoss, SoftmaxLoss, SquaredLoss
 from sparkps.learn.predictor import probabilities
@@ -20,8 +20,9 @@ from sparkps.learn.predictor import probabilities
         ModelSpec(SoftmaxLoss(), outputs=3),
         ModelSpec(LogisticLoss(), factors=4),
         ModelSpec(SquaredLoss(), factors=2),
+        ModelSpec(SquaredLoss(), factors=19),
     ],
-    ids=["logistic", "squared", "softmax", "logistic factors", "squared factors"],
+    ids=["logistic", "squared", "softmax", "logistic factors", "squared factors", "vectors of factors"],
 )
 def test_the_kernels_match_the_losses_and_their_finite_differences(spec):
     draw = np.random.default_rng(0)
@@ -38,13 +39,29 @@ def test_the_kernels_match_the_losses_and_their_finite_differences(spec):
             return weights @ (margins[:, 0] - y) ** 2 / 2
         return log_loss(y, probabilities(margins), sample_weight=weights, normalize=False)
 
-    w = draw.standard_normal((10, spec.columns))  # The last row is the intercept's, whose key is -1.
+    w = draw.normal(0, 0.5, (10, spec.columns))  # The last row is the intercept's, whose key is -1.
     expected = optimize.approx_fprime(w.ravel(), lambda flat: total(flat.reshape(w.shape))).reshape(w.shape)
     layouts = [Rows(x.indptr.astype(np.int64), x.indices, x.data)]
     if spec.columns == 1:
         layouts.append(Rows.dense(x.toarray()))
     for rows in layouts:
         (batch,) = batches.cut(rows, y * 1.0, weights, np.arange(50, dtype=np.uint64), np.arange(50), 1)
-        found, gradient = spec.evaluate(batch, w[batch.keys], np.full(spec.outputs, 0.5))
+        margins = np.empty((50, spec.outputs))
+        found, gradient = spec.evaluate(batch, w[batch.keys], np.full(spec.outputs, 0.5), margins)
+        if not spec.factors:
+            assert weights @ spec.loss.values(margins, y) == pytest.approx(found)
         assert found == pytest.approx(total(w))
         np.testing.assert_allclose(gradient, expected[batch.keys], atol=1e-4)
+
+
+def test_a_batch_of_more_keys_than_the_cache_holds_has_the_same_gradient():
+    draw = np.random.default_rng(0)
+    keys = draw.integers(1 << 20, size=400_000, dtype=np.int32)
+    x = sparse.csr_matrix((np.ones(len(keys)), keys, np.arange(0, len(keys) + 1, 40)), (10_000, 1 << 20))
+    y = draw.random(10_000)
+    rows = Rows(x.indptr.astype(np.int64), keys, np.empty(0, np.float32))
+    (batch,) = batches.cut(rows, y, np.ones(10_000), np.arange(10_000, dtype=np.uint64), np.arange(10_000), 1)
+    assert len(batch.keys) > gradients._CACHED_KEYS
+    w = draw.standard_normal(1 << 20)
+    _, gradient = ModelSpec(SquaredLoss()).evaluate(batch, np.append(w[batch.keys[:-1]], 0)[:, None], np.zeros(1))
+    np.testing.assert_allclose(gradient[:-1, 0], (x.T @ (x @ w - y))[batch.keys[:-1]], atol=1e-10)

@@ -10,6 +10,8 @@ from sparkps.learn.data.rows import Rows
 from sparkps.learn.data.source import BatchSource
 from sparkps.learn.trees import binning, bins, edges, fixed_point, levels, splitting
 from sparkps.learn.trees.histograms import HistogramBuilder
+from sparkps.learn.trees.sparse_bins import SparseBins
+from sparkps.learn.trees.split_records import SPLIT, SplitParams
 from sparkps.learn.trees.threads import Threads
 
 
@@ -21,9 +23,8 @@ def binned(matrix, mapper):
 
 def histograms_of(source, mapper, rows, packed, counting=False):
     """Return what a worker with one thread sends one shard, for a node that has these rows."""
-    builder = HistogramBuilder(source, mapper, shards=1, counting=counting, bits=None, threads=Threads(1))
-    (sent,) = builder.build(rows.astype(np.uint32), np.array([[0, len(rows)]]), packed, position=())
-    return sent
+    builder = HistogramBuilder(source, mapper.bins, counting, Threads(1))
+    return builder.build(rows.astype(np.uint32), np.array([[0, len(rows)]]), packed)
 
 
 def mapper_for(keys, values, rows, max_bins):
@@ -80,10 +81,10 @@ def test_nothing_overflows_at_two_to_the_31_rows(dense, usual, largest):
     if dense:
         source = binned(np.ones((block, 1), np.float32), mapper)
     else:
-        source = bins.SparseBins(np.arange(block + 1), np.ones(block, np.uint32), mapper)
+        source = SparseBins(np.arange(block + 1), np.ones(block, np.uint32), mapper)
     sent = histograms_of(source, mapper, np.arange(block), packed, counting=True)
-    shard = levels._Levels(levels.ShardSetup(mapper, first=0, stop=1, columns=3, bits=None))
-    params = splitting.SplitParams._make(kind(1) for kind in splitting.SplitParams.__annotations__.values())
+    shard = levels._Levels(splitting.OwnedFeatures(0, *mapper[:2], *mapper[-2:]), columns=3)
+    params = SplitParams._make(kind(1) for kind in SplitParams.__annotations__.values())
     shard.search_root(params, [sent] * copies)
     start, stop = shard._last.spans[0]
     total = shard._last.totals[0].tolist()
@@ -91,9 +92,33 @@ def test_nothing_overflows_at_two_to_the_31_rows(dense, usual, largest):
     assert shard._last.sums[start:stop].tolist() == [total] == [[*exact, 2**31]]
 
 
+def test_a_sweep_takes_rows_where_their_routes_lead():
+    """The routes are a range, a range with missing values on the left, a scattered set, and one that sends all left."""
+    draw = np.random.default_rng(0)
+    edges = np.tile(np.array([*range(254), np.inf, np.inf], np.float32), 2)
+    mapper = binning.mapper_of(np.arange(2), 256 * np.arange(3), edges, np.zeros(2, bool))
+    cells = draw.integers(0, 256, (20_000, 2))
+    source = binned(np.where(cells == 255, np.nan, cells).astype(np.float32), mapper)
+    every_bin = np.arange(256)
+    goes_left = np.array([every_bin < 99, (every_bin < 7) | (every_bin == 255), draw.random(256) < 0.5, every_bin >= 0])
+    splits = np.zeros(4, SPLIT)
+    splits["feature_index"] = [0, 1, 1, 0]
+    splits["route"] = np.packbits(goes_left, axis=1, bitorder="little")
+    parents = np.array([0, 1, 2, 5])
+    expected = np.zeros(len(cells), np.int64)
+    for s, parent in enumerate(parents):
+        expected = np.where(
+            expected == parent, 2 * s + 2 - goes_left[s, cells[:, splits["feature_index"][s]]], expected
+        )
+    reached = np.empty(len(cells), np.uint8)
+    assert not source.sweep(splits, parents, 10, reached)
+    assert source.sweep(splits, parents, 3 * len(cells), reached)
+    np.testing.assert_array_equal(reached, expected)
+
+
 @pytest.mark.parametrize("width", [1, 16, 17, 24, 28, 64, 65, 1101])
 def test_dense_histograms_match_bincount_at_any_width(width):
-    """Wide rows are summed in blocks, and these large pairs fill several histograms."""
+    """Wide rows are summed in passes, and these large pairs fill several histograms."""
     draw = np.random.default_rng(width)
     size = 9000
     edges = np.tile(np.array([*range(5), np.inf, np.inf], np.float32), width)

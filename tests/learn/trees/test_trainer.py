@@ -16,6 +16,10 @@ from tests.support.sparkless import fit, problem
         GBTClassifier(maxIter=5, subsamplingRate=0.7, featureSubsetStrategy="0.5", minInstancesPerNode=3),
         GBTRegressor(maxIter=5, subsamplingRate=0.5, minInfoGain=0.01),
         GBTRegressor(maxIter=5, lossType="quantile", quantileAlpha=0.8),
+        GBTClassifier(
+            maxIter=3, samplingMethod="gradient", subsamplingRate=0.3, minInstancesPerNode=3, minInfoGain=1e-3
+        ),
+        GBTRegressor(maxIter=4, samplingMethod="gradient", subsamplingRate=0.3, lossType="absolute"),
     ],
 )
 def test_the_model_is_the_same_for_any_workers_shards_and_order(estimator, monkeypatch):
@@ -54,8 +58,10 @@ def test_a_declared_width_costs_nothing():
     np.testing.assert_array_equal(predictor.predict(x), keys > 10**9)
 
 
-def test_scoring_routes_rows_as_training_did():
+@pytest.mark.parametrize("partition_cost", [0, 10**6], ids=["partitioned", "swept"])
+def test_scoring_routes_rows_as_training_did(partition_cost, monkeypatch):
     """The reported loss comes from the margins that training kept, through bins; this one through thresholds."""
+    monkeypatch.setattr("sparkps.learn.trees.dense_bins._PARTITION", partition_cost)
     table, y = mixed_table()
     table["edge"] = np.random.default_rng(0).choice(
         [-np.inf, -0.0, 1e-45, 1.0, np.nextafter(np.float32(1), 2), np.inf], len(y)

@@ -16,6 +16,7 @@ from pyspark.sql import SparkSession
 import sparkps as ps
 from sparkps.ml import LogisticRegression
 from sparkps.net.server import ShardServer
+from sparkps.spark.cluster.slots import Slots
 from tests.support.paths import ROOT
 
 sys.path.append(str(ROOT / "jobs" / "benchmarks"))
@@ -56,19 +57,42 @@ def on_driver(network, tmp_path_factory):
         pytest.skip(str(error))
 
 
-def fit(network, placement):
+def fit(network, placement, shards=None):
     rows = SparkSession.active().range(3000, numPartitions=3).selectExpr("sin(id) AS x", "id % 7 / 7 AS noise")
     frame = rows.selectExpr("x", "x > noise AS label")
-    model = LogisticRegression(featuresCols=["x"], maxIter=15, numWorkers=3, numShards=2, placement=placement).fit(
-        frame
-    )
-    return model.coefficients[0], model.transform(frame).where("prediction = double(label)").count() / 3000
+    estimator = LogisticRegression(featuresCols=["x"], maxIter=15, numWorkers=3, numShards=shards, placement=placement)
+    model = estimator.fit(frame)
+    accuracy = model.transform(frame).where("prediction = double(label)").count() / 3000
+    return model.coefficients[0], accuracy, model.summary.shardsInWorkers
 
 
-def test_both_placements_train_the_same_model(on_driver):
-    weight, accuracy = on_driver(fit, "driver")
+def test_all_placements_train_the_same_model(on_driver):
+    weight, accuracy, _ = on_driver(fit, "driver", 2)
     assert accuracy > 0.85  # Always answering "no" scores 0.65.
-    assert on_driver(fit, "barrier") == (weight, accuracy)
+    assert on_driver(fit, "barrier", 2) == (weight, accuracy, False)
+    assert on_driver(fit, "auto") == (weight, accuracy, True)
+
+
+def fit_without_routes(network):
+    """Return what "workers" raises, the fit of "auto", and whether later fits are spared the probe."""
+    spark = SparkSession.active()
+    for host in network.hosts[1:]:
+        for port in range(42000, 42004):
+            network.block(host, port)
+    spark.conf.set("spark.sparkps.ports", "42000-42003")
+    try:
+        with pytest.raises(ps.UnreachableError) as error:
+            fit(network, "workers")
+        return str(error.value), fit(network, "auto"), Slots.of(spark).lacks_routes
+    finally:
+        spark.conf.unset("spark.sparkps.ports")
+
+
+def test_without_routes_between_executors_the_shards_stay_on_the_driver(on_driver):
+    message, (_, accuracy, in_workers), is_remembered = on_driver(fit_without_routes)
+    assert "can't all reach each other" in message
+    assert "spark.sparkps.ports" in message
+    assert (accuracy > 0.85, in_workers, is_remembered) == (True, False, True)
 
 
 def listening_addresses(network, placement):
@@ -139,7 +163,8 @@ def run_with_a_cut(network, placement, workers, folder, settings):
     """Cut off a host that has a worker, and any barrier shard 0. Return the outcome, and the seconds since the cut."""
     cut = folder / "cut"
     barrier = placement == "barrier"
-    with ps.ParameterStore(SparkSession.active(), placement, 2, settings=settings) as store:
+    shards = 1 if placement == "workers" else 2
+    with ps.ParameterStore(SparkSession.active(), placement, shards, settings=settings) as store:
         table = store.array("a", 6, dtype="int64")
         victim = table.apply(lambda _: this_host())[0] if barrier else network.hosts[-1]
         work = functools.partial(count, network, victim, cut)
@@ -173,9 +198,10 @@ def test_a_call_to_a_shard_that_was_cut_off_ends_with_the_lease(on_driver):
     assert LEASE - 1 < seconds < LEASE + 3
 
 
-def test_without_recoveries_a_cut_is_a_clear_error(network, on_driver, tmp_path):
+@pytest.mark.parametrize("placement", ["driver", "workers"])
+def test_without_recoveries_a_cut_is_a_clear_error(network, on_driver, tmp_path, placement):
     try:
-        error, seconds = on_driver(run_with_a_cut, "driver", 3, tmp_path, {"maxRecoveries": 0})
+        error, seconds = on_driver(run_with_a_cut, placement, 3, tmp_path, {"maxRecoveries": 0})
     finally:
         network.mend(network.hosts[-1])
     assert isinstance(error, ps.WorkerError), error

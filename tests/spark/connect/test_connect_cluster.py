@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 
 import sparkps as ps
 from sparkps.learn.word2vec.vectors import WordVectors
-from sparkps.ml import Word2VecModel
+from sparkps.ml import GBTClassifier, Word2VecModel
 from tests.conftest import QUICK_JVM, stop_session
 from tests.support.connect_servers import connect_server
 
@@ -21,12 +21,14 @@ pytestmark = [
 ]
 
 
-@pytest.fixture
-def remote(tmp_path):
-    """A session whose tasks may have 1 MB."""
+@pytest.fixture(scope="module")
+def remote(tmp_path_factory):
+    """A session whose tasks may have 1 MB, under dynamic allocation."""
     stop_session()
     conf = {"rpc.message.maxSize": 1, "executor.extraJavaOptions": QUICK_JVM}
-    with connect_server("local-cluster[1,1,1024]", tmp_path, conf) as (port, _):
+    dynamic = {"enabled": "true", "shuffleTracking.enabled": "true", "initialExecutors": 1, "maxExecutors": 2}
+    conf |= {f"dynamicAllocation.{name}": value for name, value in dynamic.items()}
+    with connect_server("local-cluster[2,1,1024]", tmp_path_factory.mktemp("server"), conf) as (port, _):
         spark = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
         yield spark
         spark.stop()
@@ -43,3 +45,13 @@ def test_a_model_larger_than_a_task_may_be_is_saved(tmp_path):
         Word2VecModel.from_predictor(words, "words").write().overwrite().save(str(tmp_path / "model"))
         np.testing.assert_array_equal(ps.load(tmp_path / "model").vectors, vectors)
     np.testing.assert_array_equal(Word2VecModel.load(str(tmp_path / "model")).predictor().vectors, vectors)
+
+
+def test_under_dynamic_allocation_workers_meet_in_the_checkpoint_folder(remote, tmp_path):
+    rows = remote.range(200).selectExpr("id", "id > 80 as label")
+    estimator = GBTClassifier(featuresCols=["id"], maxIter=5, numWorkers=2)
+    with pytest.raises(ps.ArgumentError, match="set checkpointDir"):
+        estimator.fit(rows)
+    model = estimator.setCheckpointDir(str(tmp_path)).fit(rows)
+    assert (model.summary.numShards, model.predict([10]), model.predict([150])) == (2, 0, 1)
+    assert not list(tmp_path.iterdir())

@@ -95,7 +95,7 @@ def test_a_checkpoint_is_resumed_only_with_the_rows_that_its_workers_read(tmp_pa
 
     def end(manager, run, steps, tick=CheckpointManager.tick):
         if steps == [2, 2]:
-            manager._due = 0
+            manager._schedule.is_due = lambda: True
             tick(manager, run, steps)
             raise KeyboardInterrupt
 

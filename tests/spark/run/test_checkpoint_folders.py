@@ -11,21 +11,21 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 import sparkps as ps
 from sparkps.ml import GBTClassifier, LogisticRegression
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
+from sparkps.spark.run.snapshot_schedule import SnapshotSchedule
 from tests.support.disturbances import COLUMNS, labelled_frame
 
 
 @pytest.mark.cluster
 def test_an_estimator_resumes_only_its_own_checkpoint(spark, tmp_path, monkeypatch):
-    def end(manager, run, steps, tick=CheckpointManager.tick):
-        manager._due = 0
-        tick(manager, run, steps)
-        if any(manager._saved_at):
-            raise KeyboardInterrupt
+    def end(manager, snapshot, finish=CheckpointManager.finish_for_workers):
+        finish(manager, snapshot)
+        raise KeyboardInterrupt
 
     frame = labelled_frame(spark).cache()
     estimator = GBTClassifier(featuresCols=COLUMNS, maxIter=200, numWorkers=2, checkpointDir=tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(CheckpointManager, "tick", end)
+        patch.setattr(CheckpointManager, "finish_for_workers", end)
+        patch.setattr(SnapshotSchedule, "is_due", lambda *_: True)
         with pytest.raises(KeyboardInterrupt):
             estimator.fit(frame)
     others = [estimator.fit(frame.where("a < 2")), estimator.fit(frame, {estimator.stepSize: 0.2})]

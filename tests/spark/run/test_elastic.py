@@ -63,5 +63,6 @@ def test_a_fit_waits_for_dynamic_allocation(own_session):
     rows = spark.range(200, numPartitions=1).selectExpr("id", "id > 80 as label")
     model = GBTClassifier(featuresCols=["id"], maxIter=5, numWorkers=2).fit(rows)
     assert (model.summary.numWorkers, model.predict([10]), model.predict([150])) == (2, 0, 1)
+    assert model.summary.shardsInWorkers
     with pytest.raises(ps.ArgumentError, match=r"3 workers.*has 2 at spark.dynamicAllocation.maxExecutors"):
         GBTClassifier(featuresCols=["id"], numWorkers=3).fit(rows)

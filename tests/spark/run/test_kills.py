@@ -117,6 +117,7 @@ def test_a_kill_at_a_random_moment_changes_no_bit(kill, model):
     submit = [Path(sys.executable).with_name("spark-submit"), "--properties-file", ROOT / "conf" / "local.conf"]
     master = "local-cluster[2,1,1024]" if kill == "executor" else "local[4,4]"
     job = [ROOT / "jobs" / "faults.py", "--kill", kill, "--models", model, "--runs", "1", "--rows", "30000"]
+    job += ["--checkpoints"] * (kill == "shard")
     submit += ["--master", master, "--conf", f"spark.executor.extraJavaOptions={QUICK_JVM}"]
     done = subprocess.run([*submit, *job], capture_output=True, text=True)
     assert "1 of 1 runs gave the undisturbed model" in done.stdout, done.stdout + done.stderr[-3000:]

@@ -84,7 +84,7 @@ def test_asynchronous_workers_take_every_step_once(exchanges, monkeypatch, mode)
     monkeypatch.setattr(ps.ParameterStore, "close", count)
     estimator = TRAINERS["adagrad"][0].copy().setParams(consistency=mode, tol=1e-12, maxIter=3)
     losses = list(everywhere(exchanges, lambda: fit(estimator, RAW, Y, workers=3)[1]["loss"][-1]))
-    assert updates == [[12, 36, 12]] * len(updates)
+    assert updates == [[3, 36, 12]] * len(updates)  # A worker pushes its summed moments once.
     np.testing.assert_allclose(losses, losses[0], rtol=0.05)
 
 
@@ -252,14 +252,14 @@ def test_a_survivor_that_hears_of_the_close_from_one_shard_does_not_fail_the_run
     survivor_ended = threading.Event()
     joining = threading.Event()
 
-    def lose_worker_1_before_it_joins(assignment, rank, *arguments):
+    def lose_worker_1_before_it_joins(session, work):
         if survivor_ended.is_set():
-            return work_in_run(assignment, rank, *arguments)
-        if rank == 1:
+            return work_in_run(session, work)
+        if session.rank == 1:
             assert joining.wait(30)
             raise LostError("the task was lost")
         try:
-            return work_in_run(assignment, rank, *arguments)
+            return work_in_run(session, work)
         finally:
             survivor_ended.set()
 

@@ -29,7 +29,7 @@ def saved(monkeypatch):
     changed = threading.Condition()
 
     def eager(manager, run, at):
-        manager._due = 0
+        manager._schedule.is_due = lambda: True
         tick(manager, run, at)
         with changed:
             steps.append(min(at))
@@ -148,7 +148,7 @@ def test_a_large_residual_is_saved_with_checkpoints_or_else_the_fit_starts_over(
     progressed = threading.Event()
 
     def eager(manager, run, steps, tick=CheckpointManager.tick):
-        manager._due = 0
+        manager._schedule.is_due = lambda: True
         tick(manager, run, steps)
         if any(manager._saved_at):
             progressed.set()
