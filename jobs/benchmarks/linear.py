@@ -34,11 +34,16 @@ def clicks(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
     seconds, models, entry = _fits(estimators, train, test, args, {WABBIT: wabbit})
     limit = race.limit(READING, seconds)
     peer = Entry(WABBIT, seconds[WABBIT], wabbit_quality, 1)
-    yield Comparison("AdaGrad, clicks", entry("AdaGrad"), [entry("MLlib", 40), peer, limit])
-    yield Comparison("L-BFGS, clicks", entry("L-BFGS"), [entry("MLlib", 15)])
+    yield Comparison("AdaGrad, clicks", entry("AdaGrad", exchanges=0.25), [entry("MLlib", 55), peer, limit])
+    yield Comparison("L-BFGS, clicks", entry("L-BFGS"), [entry("MLlib", 28)])
     quantized, exact = (_with_bytes(entry(name), models[name]) for name in ("8 bits", "AdaGrad"))
     yield Comparison("AdaGrad at 8 bits, clicks", quantized, [exact._replace(name="32 bits", is_peer=False)])
-    yield from _transform("Linear transform, clicks", models["L-BFGS"], models["MLlib"], train, args)
+
+
+def clicks_transform(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
+    train = workloads.load(spark, "clicks", args.rows, 1, args.folder)
+    ours, theirs = (kind(**SETTINGS).fit(train) for kind in (LogisticRegression, mllib.LogisticRegression))
+    yield from _transform("Linear transform, clicks", ours, theirs, train, args)
 
 
 def folded(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
@@ -48,7 +53,7 @@ def folded(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
         "MLlib": mllib.LogisticRegression(**SETTINGS),
     }
     seconds, _, entry = _fits(estimators, *workloads.both(spark, "folded", args.rows, args.folder), args)
-    yield Comparison("AdaGrad, folded clicks", entry("AdaGrad"), [entry("MLlib", 2), race.limit(READING, seconds)])
+    yield Comparison("AdaGrad, folded clicks", entry("AdaGrad"), [entry("MLlib", 3.5), race.limit(READING, seconds)])
     yield Comparison("L-BFGS, folded clicks", entry("L-BFGS"), [entry("MLlib", 1)])
 
 
@@ -63,8 +68,8 @@ def dense(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
 def factors(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
     estimators = {"ours": FMClassifier(maxIter=1), "MLlib": mllib.FMClassifier(maxIter=5, stepSize=0.01)}
     seconds, _, entry = _fits(estimators, *workloads.both(spark, "folded", args.rows, args.folder), args)
-    others = [entry("MLlib", 10), race.limit(READING, seconds)]
-    yield Comparison("Factorization machine, folded clicks", entry("ours"), others)
+    others = [entry("MLlib", 18), race.limit(READING, seconds)]
+    yield Comparison("Factorization machine, folded clicks", entry("ours", exchanges=0.25), others)
 
 
 def _fits(estimators: dict, train: DataFrame, test: DataFrame, args: Namespace, more: dict | None = None) -> tuple:
@@ -74,11 +79,12 @@ def _fits(estimators: dict, train: DataFrame, test: DataFrame, args: Namespace, 
     seconds, models = race.take_turns({READING: reading, **(more or {}), **calls}, args.repeats)
     notes = {name: race.quality(models[name], test) for name in estimators}
 
-    def entry(name: str, target: float | None = None) -> Entry:
+    def entry(name: str, target: float | None = None, exchanges: float | None = None) -> Entry:
+        note = notes[name] + (f"; {calls[name].exchanges(exchanges)}" if exchanges else "")
         count = estimators[name].getMaxIter()
         unit = "iteration" if name in ("MLlib", "L-BFGS") else "epoch"
         rounds = f"1 {unit}" if count == 1 else f"{count} {unit}s"
-        return Entry(f"{name if name == 'MLlib' else 'sparkps'}, {rounds}", seconds[name], notes[name], target)
+        return Entry(f"{name if name == 'MLlib' else 'sparkps'}, {rounds}", seconds[name], note, target)
 
     return seconds, models, entry
 

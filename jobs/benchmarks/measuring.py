@@ -85,9 +85,7 @@ def clocked(fit: Fit) -> tuple[float, Any]:
 
 def show_cost(record: RunRecord, wall: float, span: float) -> None:
     spans = [outcome.spans for outcome in record.outcomes]
-    ending = (
-        timeit(lambda: (pickle.loads(pickle.dumps(spans)), summarize({}, record, 1, int(wall * 1e9))), number=5) / 5
-    )
+    ending = timeit(lambda: (pickle.loads(pickle.dumps(spans)), summarize({}, record, int(wall * 1e9))), number=5) / 5
     count = max(len(each.ends) for each in spans)
     cost = count * span + ending
     print(f"  {count:,} spans a worker, and the summary: {cost * 1e3:.1f} ms, {cost / wall:.2%} of the fit")

@@ -14,10 +14,12 @@ from pyspark.sql import functions as F
 from results import Entry
 from sklearn.metrics import log_loss, roc_auc_score
 
+from sparkps.ml.estimator import StoreEstimator
 from sparkps.spark.data import frame_columns
 
 READING = "reading alone"
 NOTHING = "a do-nothing Arrow UDF"
+_EXCHANGES = ["push", "wait", "pull", "snapshot"]  # phases; the shards' summing and updating is in "push"
 _LONG = 60.0  # seconds, above which one run is enough
 
 
@@ -36,11 +38,32 @@ def take_turns(calls: dict[str, Callable[[], Any]], repeats: int) -> tuple[dict[
     return {name: statistics.median(times) for name, times in seconds.items()}, results
 
 
-def warm_fit(estimator: Any, rows: DataFrame) -> Callable[[], Any]:
+class Fit:
+    """A call of `fit`. For our estimators, it keeps the share of each fit that its exchanges take."""
+
+    def __init__(self, estimator: Any, rows: DataFrame) -> None:
+        self._fit = partial(estimator.fit, rows)
+        self._is_ours = isinstance(estimator, StoreEstimator)
+        self._shares: list[float] = []
+
+    def __call__(self) -> Any:
+        model = self._fit()
+        if self._is_ours:
+            seconds = model.summary.toPandas().reindex(columns=_EXCHANGES).sum(axis=1).mean()
+            self._shares.append(seconds * 1e9 / model.summary.metrics.get("fit")[0])
+        return model
+
+    def exchanges(self, most: float) -> str:
+        """Return a note on the median share, whose target is `most`."""
+        share = statistics.median(self._shares)
+        return f"exchanges take {share:.0%} (at most {most:.0%}: {'met' if share <= most else '**missed**'})"
+
+
+def warm_fit(estimator: Any, rows: DataFrame) -> Fit:
     """Return the whole `fit`, after a fit of one round has warmed up the JVM, the Python workers and the kernels."""
     rounds = "n_estimators" if estimator.hasParam("n_estimators") else "maxIter"
     estimator.fit(rows, {estimator.getParam(rounds): 1})
-    return partial(estimator.fit, rows)
+    return Fit(estimator, rows)
 
 
 def warm_read(estimator: Any, rows: DataFrame) -> Callable[[], Any]:

@@ -1,191 +1,142 @@
-"""What a step costs with many workers: measured, checked against other runs, and projected to a cluster.
+"""What a step costs with many workers: counted on light workers, and projected to a cluster.
 
-The runs are real BSP fits, whose workers are threads on one core, and whose shards are processes on another. A step is
-a tree, or a batch of AdaGrad. docs/benchmarks/scale.md has the model. It needs Linux and two cores, and no Spark.
+docs/benchmarks/scale.md has the method. It needs Linux and root, and no Spark.
 """
 
-import os
-import resource
-import sys
-import time
-from functools import cache
+import argparse
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import scale_model
 import workloads
+from light_workers import Cluster, Steps, on_a_cluster
+from scale_model import Traffic, distinct_keys
 from scipy.optimize import nnls
-from workloads import TASK
 
-import sparkps as ps
-from sparkps.ml import GBTClassifier, LogisticRegression
-from sparkps.net.link import SocketLink
-from sparkps.spark.run.sizing import BYTES_A_WORKER, shards_for, workers_for
+from sparkps.ml import FMClassifier, GBTClassifier, LogisticRegression
 
-ADAGRAD = LogisticRegression(solver="adagrad")._trainer(TASK).solver
-TREES = 100
-DEPTH = 6
-EPOCHS = 2
-ROWS = 500_000
-# The cluster that is assumed.
-LINK = 10e9 / 8  # bytes a second
-LATENCY = 200e-6  # seconds a round trip
-SLOTS = 1000
-ROW_BYTES = {"dense": 8 * 28 + 8, "clicks": 12 * 39 + 8}  # as Spark holds them
-# Cases are (workers, shards, rows of one worker in a step). None has a lone worker, whose trees skip the exchange.
-FITTED = {
-    "dense": [(2, 1, 250_000), (8, 1, 200), (8, 1, 5000), (8, 1, 50_000), (150, 1, 200), (8, 3, 50_000), (20, 3, 200)],
-    "clicks": [(8, 1, 16), (8, 1, 512), (8, 1, 4096), (60, 1, 16), (200, 1, 16), (8, 3, 4096), (60, 3, 16)],
-}
-CHECKED = {
-    "dense": [(10, 1, 20_000), (100, 1, 200), (250, 1, 200), (30, 2, 10_000), (100, 2, 200), (30, 6, 1000)],
-    "clicks": [(10, 1, 2048), (100, 1, 64), (1000, 1, 16), (30, 2, 1024), (300, 2, 16), (100, 6, 64)],
-}
+COUNTED = (4, 16, 64)  # workers
+CHECKED = (10, 37)
+PROJECTED = (10, 100, 1000)
+BATCHES = (1024, 2048, 4096, 8192, 16_384)  # rows of one worker in a step
+CORE_ROWS = 1_000_000
+STEPS = 8
+VICTIM = 37
 
 
-class Step(NamedTuple):
+class Work(NamedTuple):
+    """A fit. A light worker has `rows` in a step, and then a hundredth of them, to tell messages from bytes."""
+
+    estimator: Any
     kind: str
-    workers: int
-    shards: int
-    rows: float  # of one worker, as are the bytes
-    sent: float
-    received: float
+    rows: int
+    row_bytes: int = 0  # of a key's values
+    has_batches: bool = False
 
-    def messages(self) -> list[int]:
-        """Return the requests that one worker makes of each shard."""
-        if self.kind == "dense":  # one for each level; shard 0 also sums the loss, and takes the clock
-            return [DEPTH + 2] + [DEPTH] * (self.shards - 1)
-        return [1] if self.shards == 1 else [3] + [2] * (self.shards - 1)  # stage, decide, follow
-
-    def counts(self) -> np.ndarray:
-        """Return each shard's messages, pairs of workers that wait together, and bytes. A last row is one worker's."""
-        messages = self.messages()
-        w = self.workers
-        waits = messages if self.kind == "dense" else [1] + [0] * (self.shards - 1)
-        shards = [[m * w, n * w * w, w * self.sent / self.shards] for m, n in zip(messages, waits, strict=True)]
-        return np.array([*shards, [sum(messages), self.rows, self.sent]])
-
-
-@cache
-def table(kind: str) -> pa.Table:
-    return workloads.for_a_trainer(kind, ROWS, 1)
-
-
-def measure(store: ps.ParameterStore, kind: str, workers: int, rows: int) -> tuple[Step, np.ndarray]:
-    """Return the mean step, and its seconds: on the wall, of all workers' CPU, and of each shard's CPU."""
-    if kind == "dense":
-        estimator = GBTClassifier(maxIter=max(3, 120 // max(workers, 10)), maxDepth=DEPTH)
-        batches = 1
-    else:
-        estimator = LogisticRegression(solver="adagrad", maxIter=EPOCHS, batchSize=rows * workers, tol=0)
-        batches = max(3, min(ROWS // (rows * workers), 400 // workers))
-    trainer = estimator._trainer(TASK)
-    times = {}
-    traffic = []
-    shard_clocks = [~process.pid << 3 | 2 for process in store._shards.hosts.processes]  # clock_getcpuclockid on Linux
-
-    def work(worker: ps.Worker, source: Any) -> None:
-        def report(done: int, **_: float) -> None:
-            if done not in times:  # The first worker to get here marks the step.
-                times[done] = [time.perf_counter(), time.process_time(), *map(time.clock_gettime, shard_clocks)]
-            if worker.rank == workers - 1:
-                traffic.append(worker._client.traffic())
-
-        worker.report = report
-        trainer(worker, source)
-
-    store.run(table(kind).slice(0, rows * workers * batches), work, workers)
-    if kind == "clicks":
-        store.drop("coefficients")
-    step = Step(kind, workers, store.num_shards, rows, *np.diff(traffic, axis=0).mean(axis=0))
-    return step, np.diff(list(times.values()), axis=0).mean(axis=0)
-
-
-def measure_all() -> dict[tuple[str, int, int, int], tuple[Step, np.ndarray]]:
-    cases = [(kind, *case) for listed in (FITTED, CHECKED) for kind in listed for case in listed[kind]]
-    runs = {}
-    first, second, *_ = os.sched_getaffinity(0)
-    for shards in sorted({case[2] for case in cases}):
-        os.sched_setaffinity(0, {first})  # Processes and threads inherit this.
-        with ps.ParameterStore(num_shards=shards, processes=True, settings={"progress": False}) as store:
-            os.sched_setaffinity(0, {second})
-            for kind in FITTED:
-                measure(store, kind, 2, 16)  # This loads the kernels.
-            runs |= {case: measure(store, *case[:2], case[3]) for case in cases if case[2] == shards}
-    return runs
-
-
-class Model:
-    """The costs of one workload, by least squares on relative errors."""
-
-    def __init__(self, runs: list[tuple[Step, np.ndarray]]) -> None:
-        shards = np.vstack([step.counts()[:-1] / seconds[2:, None] for step, seconds in runs])
-        workers = np.vstack([step.counts()[-1] * step.workers / seconds[1] for step, seconds in runs])
-        self.shard, self.worker = (nnls(counts, np.ones(len(counts)))[0] for counts in (shards, workers))
-        self.kind = runs[0][0].kind
-        self.traffic = np.array(sorted({step.rows: step[3:] for step, _ in runs if step.shards == 1}.values()))
-        if (np.diff(self.traffic[:, 1]) < 0).any():
-            raise SystemExit(f"{self.kind}: a run with more rows sent fewer bytes, so it can't stand for a cluster")
-
-    def here(self, step: Step) -> float:
-        """Return a step's seconds on two cores. Messages overlap the workers' work, but sums wait for the last."""
-        counts = step.counts()
-        messages, pairs, summing = counts[:-1].sum(axis=0) * self.shard
-        return max(step.workers * counts[-1] @ self.worker, messages + pairs) + summing
-
-    def fit(self, rows: int, workers: int, where: str, shards: int | None = None) -> float:
-        """Return the seconds of a fit's steps on a cluster, where every worker and shard has a core."""
-        shards = shards or shards_for(workers, where)
-        batches = ADAGRAD.batch_count(rows, workers)
-        steps, share = (TREES, rows / workers) if self.kind == "dense" else (EPOCHS * batches, rows / workers / batches)
-        known, *columns = np.log(self.traffic.T)
-        step = Step(self.kind, workers, shards, share, *(np.exp(np.interp(np.log(share), known, c)) for c in columns))
-        counts = step.counts()
-        link = workers * (step.sent + step.received) / LINK
-        costs = counts[:-1] * self.shard
-        if where == "driver":  # Messages take turns at the GIL, kernels don't, and all bytes share a link.
-            busiest = max(costs[:, :2].sum() + costs[0, 2], link)
+    def fit(self, cluster: Cluster, workers: int, rows: int, steps: int = STEPS, **kill: Any) -> Any:
+        estimator = self.estimator.copy()
+        if self.has_batches:
+            estimator.setParams(maxIter=1, batchSize=rows * workers)
         else:
-            busiest = max(costs[0].sum(), link / shards)
-        return steps * (counts[-1] @ self.worker + busiest + step.messages()[0] * LATENCY)
+            estimator.setMaxIter(steps)
+        return cluster.fit(estimator, self.kind, workers, rows * (steps if self.has_batches else 1), **kill)
+
+    def default_rows(self, workers: int) -> int:
+        """Return a worker's rows in a step, at a million rows a core."""
+        if not self.has_batches:
+            return CORE_ROWS
+        return CORE_ROWS // self.estimator._trainer(workloads.TASK).solver.batch_count(CORE_ROWS * workers, workers)
+
+    def traffic(self, rows: int, rounds: float, pair: Steps) -> Traffic:
+        """`pair` is a run of two workers with these rows, each of which sends and receives half of its histograms."""
+        if self.kind == "dense":
+            wide = scale_model.TREE_ENTRIES * scale_model.WIDE_ENTRY
+            return Traffic(rounds, lambda n: pair.bytes.max() if n == 1 else wide, False, True, scale_model.FEATURES)
+        columns = workloads.FOLDED_COLUMNS if self.kind == "folded" else workloads.CLICK_COLUMNS
+        return Traffic(rounds, lambda n: distinct_keys(columns, n * rows) * self.row_bytes, True)
 
 
-def project(model: Model) -> None:
-    print("  Projected seconds for 100,000,000 rows, with (shards): one shard, the default, the best")
-    for workers in (10, 100, 1000):
-        for where in ("driver", "barrier"):
-            seconds = {shards: model.fit(10**8, workers, where, shards) for shards in range(1, workers + 1)}
-            shown = (1, shards_for(workers, where), min(seconds, key=seconds.__getitem__))
-            print(f"  {workers:>6} workers, {where:<8}", *(f"{seconds[s]:8.1f} ({s:>3})" for s in shown))
-    print(f"  Projected seconds on barrier shards, with (workers): each 4 MB up to {SLOTS}, the default, the best")
-    for rows in (10**6, 10**7, 10**8, 10**9):
-        size = rows * ROW_BYTES[model.kind]
-        seconds = {w: model.fit(rows, w, "barrier") for w in range(1, SLOTS + 1)}
-        shown = (-(-size // BYTES_A_WORKER), workers_for(size), min(seconds, key=seconds.__getitem__))
-        print(f"  {rows:>14,} rows    ", *(f"{seconds[w]:8.1f} ({w:>4})" for w in (min(w, SLOTS) for w in shown)))
+WORK = {
+    "trees": Work(GBTClassifier(), "dense", 50_000),
+    "adagrad": Work(LogisticRegression(solver="adagrad"), "clicks", 4096, 4, True),
+    "factors": Work(FMClassifier(), "folded", 4096, 36, True),
+    "lbfgs": Work(LogisticRegression(regParam=2e-5, standardization=False), "clicks", 32_768, 8),
+}
 
 
-def main() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    SocketLink.watch = lambda _: None  # A worker may spin while it waits, which is free only on a core of its own.
-    # Every thread that waits for the GIL wakes this often, and hundreds would fill the core.
-    sys.setswitchinterval(1.0)
-    runs = measure_all()
-    for kind, name in (("dense", f"{TREES} trees"), ("clicks", f"AdaGrad, {EPOCHS} epochs")):
-        model = Model([runs[(kind, *case)] for case in FITTED[kind]])
-        print(f"\n{name}")
-        shard = model.shard * [1e6, 1e6, 1e9]
-        worker = model.worker * [1e6, 1e9, 1e9]
-        print("  A shard: {:.0f} µs a message, {:.2f} µs a pair, {:.1f} ns a byte".format(*shard))
-        print("  A worker: {:.0f} µs a message, {:.0f} ns a row, {:.1f} ns a byte".format(*worker))
-        print("  A worker's step:", *(f"{r:,.0f} rows send {s:,.0f} B and get {g:,.0f};" for r, s, g in model.traffic))
-        print("  Steps that weren't fitted: workers, shards, rows, predicted ms, measured ms, error")
-        for case in CHECKED[kind]:
-            step, (wall, *_) = runs[(kind, *case)]
-            guess = model.here(step)
-            print(*(f"{n:8}" for n in case), f"{guess * 1e3:8.0f} {wall * 1e3:8.0f} {guess / wall - 1:+8.0%}")
-        project(model)
+def count(cluster: Cluster, work: Work) -> tuple[float, float, float]:
+    """Print the busiest worker's step. Return its rounds, and the CPU seconds of a message and of a byte."""
+    work.fit(cluster, 64, 64)  # This loads the kernels.
+    full = {workers: work.fit(cluster, workers, work.rows).steps for workers in COUNTED}
+    for workers, steps in full.items():
+        print(f"  {workers:3} workers: {steps.messages.max():.0f} messages, {steps.bytes.max() / 1e6:.2f} MB")
+    growth = [full[64][field].max() / full[16][field].max() for field in range(2)]
+    print("  From 16 to 64 workers: {:.2f} times the messages, {:.2f} times the bytes (at most 2)".format(*growth))
+
+    runs = [*full.values(), *(work.fit(cluster, workers, work.rows // 100).steps for workers in COUNTED)]
+    relative = np.array([[run.messages.mean(), run.bytes.mean()] / run.exchanging.mean() for run in runs])
+    a_message, a_byte = nnls(relative, np.ones(len(runs)))[0]
+    print(f"  CPU at each end, summing included: {a_message * 1e6:.1f} µs a message, {a_byte * 1e9:.2f} ns a byte")
+    rounds = full[4].messages.max() / 12  # To each of three partners, a round sends and receives twice.
+    traffic = work.traffic(work.rows, rounds, work.fit(cluster, 2, work.rows).steps)
+    for workers in CHECKED:
+        steps = work.fit(cluster, workers, work.rows).steps
+        loads = scale_model.loads(traffic, workers)
+        messages, moved = sum(load.messages for load in loads), sum(load.bytes for load in loads)
+        errors = [
+            messages.max() / steps.messages.max(),
+            moved.max() / steps.bytes.max(),
+            (messages * a_message + moved * a_byte).mean() / steps.exchanging.mean(),
+        ]
+        print(
+            f"  The model's error at {workers} workers:",
+            *map("{} {:+.0%}".format, ["messages", "bytes", "CPU"], np.subtract(errors, 1)),
+        )
+    return rounds, a_message, a_byte
+
+
+def kill_one(cluster: Cluster, work: Work) -> bool:
+    """Say whether 64 workers give the same model when one is killed."""
+    rows = work.rows // 8
+    calm, disturbed = (work.fit(cluster, 64, rows, victim=VICTIM, kill_at=step) for step in (None, STEPS // 2))
+    x, _ = workloads.generate(work.kind, 10_000, 0)
+    return disturbed.recoveries == 1 and np.array_equal(calm.predictor.margins(x), disturbed.predictor.margins(x))
+
+
+def project(cluster: Cluster, work: Work, rounds: float, a_message: float, a_byte: float) -> None:
+    """Print the efficiency at a million rows a core: one worker's time for a row, over that of each of many."""
+    rows = work.default_rows(PROJECTED[0])
+    steps = CORE_ROWS // rows if work.has_batches else 30
+    alone, pair = (work.fit(cluster, workers, rows, steps).steps for workers in (1, 2))
+    computing = pair.computing.max()
+    print(f"  With {rows:,} rows, a lone worker's step takes {alone.wall[0] * 1e3:.1f} ms")
+    print(f"  That of two takes {pair.wall.max() * 1e3:.1f} ms, of which each computes for {computing * 1e3:.1f}")
+
+    def step(workers: int, size: int) -> tuple[float, np.ndarray]:
+        seconds = scale_model.exchange_seconds(work.traffic(size, rounds, pair), workers, a_message, a_byte)
+        return alone.wall[0] / (computing + seconds.sum() * rows / size), seconds
+
+    for workers in PROJECTED:
+        efficiency, seconds = step(workers, work.default_rows(workers))
+        parts = "CPU {:.1f} ms, links {:.1f} ms, latency {:.1f} ms".format(*seconds * 1e3)
+        print(f"  Projected at {workers:4} workers: {efficiency:.0%} efficiency; exchanges: {parts}")
+    for size in BATCHES if work.has_batches else ():
+        print(f"  Projected with {size:6} rows a step:", *(f"{step(workers, size)[0]:.0%}" for workers in PROJECTED))
+
+
+def run(cluster: Cluster, names: list[str]) -> bool:
+    same = []
+    for name in names:
+        print(name, flush=True)
+        work = WORK[name]
+        costs = count(cluster, work)
+        same.append(kill_one(cluster, work))
+        print(f"  With worker {VICTIM} of 64 killed, the model is {'the same' if same[-1] else 'DIFFERENT'}")
+        project(cluster, work, *costs)
+    return all(same)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(WORK), default=list(WORK))
+    raise SystemExit(not on_a_cluster(run, parser.parse_args().only))

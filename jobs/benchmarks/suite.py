@@ -17,6 +17,7 @@ from pyspark.sql import SparkSession
 
 PARTS = {
     "clicks": linear.clicks,
+    "clicks-transform": linear.clicks_transform,
     "folded": linear.folded,
     "dense-linear": linear.dense,
     "factors": linear.factors,
@@ -28,7 +29,7 @@ PARTS = {
     "tenfold": tenfold.rows_and_memory,
     "wire": wire.beside_a_socket,
 }
-PACKAGES = ["pyspark", "numba", "numpy", "pyarrow", "xgboost", "lightgbm", "vowpalwabbit"]
+PACKAGES = ["sparkps", "pyspark", "numba", "numpy", "pyarrow", "xgboost", "lightgbm", "vowpalwabbit"]
 DISTRIBUTIONS = {"xgboost": "xgboost-cpu"}
 ROWS = 1_000_000
 

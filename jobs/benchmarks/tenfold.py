@@ -1,7 +1,7 @@
 """A part of the suite: a worker's time and peak memory with ten times the rows. It needs Linux.
 
 A fresh process is the worker, and reads its batches from a file as from Spark, whose fixed costs would flatter the
-ratio. The shard is another process.
+ratio. It holds the shard, as in any fit, and also the store that the tables go back to.
 """
 
 import multiprocessing
@@ -46,7 +46,7 @@ def rows_and_memory(spark: object, args: Namespace) -> Iterator[Comparison]:
         print(f"{fit}:", *(f"{seconds:.3g} s" for seconds, *_ in runs), flush=True)
         few = np.median(runs[::2], axis=0)
         many = np.median(runs[1::2], axis=0)
-        memory = f"{many[1] * 1e5 / args.rows:.0f} bytes a row; the worker alone"
+        memory = f"{many[1] * 1e5 / args.rows:.0f} bytes a row; with its shard and the store"
         for i, (what, unit, note) in enumerate([("time", "s", "no Spark"), ("memory", "MB", memory)]):
             yardstick = Entry(f"sparkps, {args.rows:,} rows", few[i], target=1 / 11, is_peer=False)
             ours = Entry(f"sparkps, {10 * args.rows:,} rows", many[i], note)
@@ -102,7 +102,7 @@ def _measure(path: Path, fit: str, rows: int, classes: int = 2) -> tuple[float, 
             batches = (batch.drop_columns("label").append_column("label", labels) for batch in batches)
         trainer(worker, batches)
 
-    with ps.ParameterStore(processes=True, settings={"progress": "false"}) as store:
+    with ps.ParameterStore(placement="workers", settings={"progress": "false"}) as store:
         store.run(None, partial(work, BATCH))  # This loads the kernels.
         if FITS[fit][0] == "clicks":
             store.drop("coefficients")

@@ -24,6 +24,9 @@ from xgboost.spark import SparkXGBClassifier
 from sparkps.ml import GBTClassifier
 
 XGBOOST = "xgboost.spark"
+_SAMPLED = "sparkps, sampled by gradient"
+_GOSS = "LightGBM, GOSS"
+_RATE = 0.15  # of the rows, in both. GOSS takes a third of those for their gradients, and the rest at random.
 _SCORINGS = 200  # of one row, for each of the repeats
 
 
@@ -31,18 +34,32 @@ def dense(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
     train, test = workloads.both(spark, "dense", args.rows, args.folder)
     x, y = workloads.dense(args.rows, 1)
     test_x, test_y = workloads.dense(args.rows // 5, 2)
-    on_arrays = {"LightGBM, quantized": partial(_lightgbm, x, y, True), "LightGBM": partial(_lightgbm, x, y, False)}
-    calls = {"sparkps": race.warm_fit(GBTClassifier(), train), XGBOOST: race.warm_fit(_xgboost(), train)}
+    on_arrays = {
+        "LightGBM, quantized": partial(_lightgbm, x, y, use_quantized_grad=True),
+        "LightGBM": partial(_lightgbm, x, y),
+        _GOSS: partial(_lightgbm, x, y, data_sample_strategy="goss", top_rate=_RATE / 3, other_rate=2 * _RATE / 3),
+    }
+    estimators = {
+        "sparkps": GBTClassifier(),
+        _SAMPLED: GBTClassifier(samplingMethod="gradient", subsamplingRate=_RATE),
+        XGBOOST: _xgboost(),
+    }
+    calls = {name: race.warm_fit(estimator, train) for name, estimator in estimators.items()}
     seconds, models = race.take_turns(
         {**calls, **on_arrays, READING: race.warm_read(GBTClassifier(), train)}, args.repeats
     )
     notes = {name: race.quality(models[name], test) for name in calls}
+    notes["sparkps"] += f"; {calls['sparkps'].exchanges(0.15)}"
     notes |= {name: race.scores(test_y, models[name].predict(test_x)) for name in on_arrays}
-    targets = {XGBOOST: 4, "LightGBM, quantized": 1}
-    ours, *peers = (Entry(name, seconds[name], note, targets.get(name)) for name, note in notes.items())
-    print(models["sparkps"].summary.metrics.summary())
-    yield Comparison("Trees, dense", ours, [*peers, race.limit(READING, seconds)])
-    calls = {name: race.warm_transform(models[name], train) for name in calls}
+
+    def comparison(work: str, ours: str, targets: dict[str, float | None]) -> Comparison:
+        print(models[ours].summary.metrics.summary())
+        peers = [Entry(name, seconds[name], notes[name], target) for name, target in targets.items()]
+        return Comparison(work, Entry("sparkps", seconds[ours], notes[ours]), [*peers, race.limit(READING, seconds)])
+
+    yield comparison("Trees, dense", "sparkps", {XGBOOST: 3.3, "LightGBM, quantized": 1, "LightGBM": None})
+    yield comparison(f"Trees on {_RATE:.0%} of the rows by gradient, dense", _SAMPLED, {XGBOOST: 4.5, _GOSS: None})
+    calls = {name: race.warm_transform(models[name], train) for name in ("sparkps", XGBOOST)}
     seconds, _ = race.take_turns({**calls, NOTHING: race.warm_nothing(train)}, args.repeats)
     others = [Entry(XGBOOST, seconds[XGBOOST], target=1.5), race.limit(NOTHING, seconds)]
     yield Comparison("Trees' transform, dense", Entry("sparkps", seconds["sparkps"]), others)
@@ -136,6 +153,6 @@ def _xgboost(**options: Any) -> SparkXGBClassifier:
     return SparkXGBClassifier(**usual | options, verbose=False)
 
 
-def _lightgbm(x: np.ndarray, y: np.ndarray, quantized: bool) -> lightgbm.Booster:
-    options = {"objective": "binary", "max_depth": 6, "num_leaves": 64, "num_threads": 2, "verbose": -1}
-    return lightgbm.train(options | {"use_quantized_grad": quantized}, lightgbm.Dataset(x, y), 100)
+def _lightgbm(x: np.ndarray, y: np.ndarray, **options: Any) -> lightgbm.Booster:
+    usual = {"objective": "binary", "max_depth": 6, "num_leaves": 64, "num_threads": 2, "verbose": -1}
+    return lightgbm.train(usual | options, lightgbm.Dataset(x, y), 100)

@@ -148,4 +148,4 @@ def small_exchange(rounds: int) -> Comparison:
         writer.close()
         assert (table.pull() == BURST * rounds).all()
     ours, *peers, _ = (Entry(name, value) for name, value in seconds.items())
-    return Comparison("push_pull of 16 values", ours, [*peers, race.limit("a bare socket", seconds)])
+    return Comparison("push_pull of 16 values", ours, [*peers, race.limit("a bare socket", seconds, 1 / 3)])
