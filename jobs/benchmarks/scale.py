@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scale_model
 import workloads
-from light_workers import Cluster, Steps, on_a_cluster
-from scale_model import Traffic, distinct_keys
+from light_workers import Cluster, on_a_cluster
+from scale_model import Traffic, distinct_keys, histogram_bytes
 from scipy.optimize import nnls
 
 from sparkps.ml import FMClassifier, GBTClassifier, LogisticRegression
@@ -21,6 +21,7 @@ PROJECTED = (10, 100, 1000)
 BATCHES = (1024, 2048, 4096, 8192, 16_384)  # rows of one worker in a step
 CORE_ROWS = 1_000_000
 STEPS = 8
+TURNS = 5  # of a lone worker and of two
 VICTIM = 37
 
 
@@ -47,11 +48,9 @@ class Work(NamedTuple):
             return CORE_ROWS
         return CORE_ROWS // self.estimator._trainer(workloads.TASK).solver.batch_count(CORE_ROWS * workers, workers)
 
-    def traffic(self, rows: int, rounds: float, pair: Steps) -> Traffic:
-        """`pair` is a run of two workers with these rows, each of which sends and receives half of its histograms."""
+    def traffic(self, rows: int, rounds: float) -> Traffic:
         if self.kind == "dense":
-            wide = scale_model.TREE_ENTRIES * scale_model.WIDE_ENTRY
-            return Traffic(rounds, lambda n: pair.bytes.max() if n == 1 else wide, False, True, scale_model.FEATURES)
+            return Traffic(rounds, lambda n: histogram_bytes(n * rows), False, True, scale_model.FEATURES)
         columns = workloads.FOLDED_COLUMNS if self.kind == "folded" else workloads.CLICK_COLUMNS
         return Traffic(rounds, lambda n: distinct_keys(columns, n * rows) * self.row_bytes, True)
 
@@ -78,7 +77,7 @@ def count(cluster: Cluster, work: Work) -> tuple[float, float, float]:
     a_message, a_byte = nnls(relative, np.ones(len(runs)))[0]
     print(f"  CPU at each end, summing included: {a_message * 1e6:.1f} µs a message, {a_byte * 1e9:.2f} ns a byte")
     rounds = full[4].messages.max() / 12  # To each of three partners, a round sends and receives twice.
-    traffic = work.traffic(work.rows, rounds, work.fit(cluster, 2, work.rows).steps)
+    traffic = work.traffic(work.rows, rounds)
     for workers in CHECKED:
         steps = work.fit(cluster, workers, work.rows).steps
         loads = scale_model.loads(traffic, workers)
@@ -107,14 +106,14 @@ def project(cluster: Cluster, work: Work, rounds: float, a_message: float, a_byt
     """Print the efficiency at a million rows a core: one worker's time for a row, over that of each of many."""
     rows = work.default_rows(PROJECTED[0])
     steps = CORE_ROWS // rows if work.has_batches else 30
-    alone, pair = (work.fit(cluster, workers, rows, steps).steps for workers in (1, 2))
-    computing = pair.computing.max()
-    print(f"  With {rows:,} rows, a lone worker's step takes {alone.wall[0] * 1e3:.1f} ms")
-    print(f"  That of two takes {pair.wall.max() * 1e3:.1f} ms, of which each computes for {computing * 1e3:.1f}")
+    turns = [[work.fit(cluster, workers, rows, steps).steps for workers in (1, 2)] for _ in range(TURNS)]
+    alone, both, computing = np.median([[one.wall[0], two.wall.max(), two.computing.max()] for one, two in turns], 0)
+    print(f"  With {rows:,} rows, a lone worker's step takes {alone * 1e3:.1f} ms")
+    print(f"  That of two takes {both * 1e3:.1f} ms, of which each computes for {computing * 1e3:.1f}")
 
     def step(workers: int, size: int) -> tuple[float, np.ndarray]:
-        seconds = scale_model.exchange_seconds(work.traffic(size, rounds, pair), workers, a_message, a_byte)
-        return alone.wall[0] / (computing + seconds.sum() * rows / size), seconds
+        seconds = scale_model.exchange_seconds(work.traffic(size, rounds), workers, a_message, a_byte)
+        return alone / (computing + seconds.sum() * rows / size), seconds
 
     for workers in PROJECTED:
         efficiency, seconds = step(workers, work.default_rows(workers))

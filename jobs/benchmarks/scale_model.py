@@ -16,8 +16,8 @@ LINK = 10e9 / 8  # bytes a second, for each host and direction
 BETWEEN_HOSTS = 100e-6  # seconds, one way, as is the next
 WITHIN_A_HOST = 25e-6
 FEATURES = 28
-TREE_ENTRIES = 32 * FEATURES * 256  # in the histograms that a tree of depth 6 builds
-WIDE_ENTRY = 2 + 2 * 8  # bytes of a bin's number and two int64 sums
+TREE_CELLS = 32 * FEATURES * 256  # in the histograms that a tree of depth 6 builds
+NARROW_ROWS = 2**31 * 256 // 2**13  # whose bins' sums fit int32, at twice the mean size that fixed point gives a row
 
 
 class Traffic(NamedTuple):
@@ -54,6 +54,11 @@ def distinct_keys(columns: int, rows: float) -> float:
     """Return the expected number of distinct columns in so many rows of the clicks."""
     chances, counts = _chances(columns)
     return float(counts @ -np.expm1(-rows * chances))
+
+
+def histogram_bytes(rows: float) -> float:
+    """Return the size of a tree's grids, summed over so many rows. A cell has two sums."""
+    return TREE_CELLS * 2 * (4 if rows < NARROW_ROWS else 8)
 
 
 def loads(traffic: Traffic, workers: int) -> list[Load]:

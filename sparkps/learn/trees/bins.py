@@ -25,11 +25,11 @@ class Bins(Protocol):
     """The bin of every value in a worker's rows."""
 
     def histogram(self, rows: Array, packed: Array, bins: Array, sums: Array, total: Array) -> tuple[int, int]:
-        """Sum a leading part of `rows`. Return how many rows that was, and how many bins they fill.
+        """Sum a leading part of `rows`. Return how many rows that was, and how many bins are listed.
 
         The bins go to `bins` in ascending order, their (gradient, hessian) or (gradient, hessian, count) to
         `sums`, and the same of all those rows to `total`. A feature's zero bin may be left out, as the rest
-        of the total.
+        of the total, and empty bins may be listed.
         """
 
     def partition(self, rows: Array, spans: Array, splits: Array, spare: Array) -> Array:

@@ -23,6 +23,7 @@ _TRANSPOSED_ROWS = 4096  # at once, which stay in the cache
 _AHEAD = 96  # rows that are prefetched
 _SUMMED_ROWS = 2048  # at once, which stay in the second cache
 _PASS_WORDS = 4  # that are summed together: the sums of their 16 features fill a first cache of 32 KB
+_FILLING_ROWS = 1024  # So many leave few bins empty, and their histogram lists all.
 _SCATTERED = 32  # A node's cells are prefetched if it has fewer rows than one in this many.
 _SWEPT_ROWS = 16_384  # at once
 
@@ -70,6 +71,9 @@ class DenseBins:
         done = _sum_dense(self._by_word, self._lead, self._words, rows, packed, self._pairs, total)
         if len(total) > COUNT:
             _count_dense(self._by_row, rows[:done], self._counts)
+        elif done >= _FILLING_ROWS:
+            _drain_all(self._pairs, self._starts, bins, sums.ravel())
+            return done, int(self._starts[-1])
         return done, _drain_dense(self._pairs, self._counts, self._starts, bins, sums)
 
     def partition(self, rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
@@ -163,6 +167,22 @@ def _drain_dense(pairs: Array, counts: Array, starts: Array, bins: Array, sums: 
                 counts[f, b] = 0
             out += np.uint64(pair != 0)  # An empty bin is overwritten by the next one.
     return np.int64(out)
+
+
+@kernel
+def _drain_all(pairs: Array, starts: Array, bins: Array, sums: Array) -> None:
+    """Move every bin to `bins` and to the flat `sums`, leaving zeros behind. These loops are vectorized."""
+    for f in range(len(starts) - 1):
+        first = starts[f]
+        own = pairs[256 * f :]
+        own_bins = bins[first : starts[f + 1]]
+        own_sums = sums[2 * first :]
+        for b in range(len(own_bins)):
+            own_bins[b] = first + b
+        for b in range(len(own_bins)):
+            own_sums[2 * b + GRADIENT] = own[b] >> GRADIENT_SHIFT
+            own_sums[2 * b + HESSIAN] = own[b] & HESSIAN_MASK
+            own[b] = 0
 
 
 @kernel

@@ -1,7 +1,7 @@
 """A worker's side of the split search: the reductions that take histograms to the shards that own their features.
 
-A piece is a request and then the fields of `Histograms`. All workers make the same request. An answer is a
-`SPLIT` for each node, as bytes.
+A piece is a request and then the fields of `Histograms` or of a `Grid`. All workers make the same request. An answer
+is a `SPLIT` for each node, as bytes.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
 from sparkps.kernels.keys import seed_of
-from sparkps.learn.trees import levels, pieces
+from sparkps.learn.trees import grids, levels, pieces
 from sparkps.learn.trees.binning import BinMapper
 from sparkps.learn.trees.pieces import Histograms
 from sparkps.learn.trees.split_records import SPLIT, SplitParams
@@ -89,7 +89,7 @@ class _Owners:
         runs = self._runs_with_features(bounds)
         bin_bounds = self._first_bins.take([*(bounds[run] for run in runs), bounds[-1]])
         parts: list[Any] = [None] * (len(bounds) - 1)
-        for run, histograms in zip(runs, pieces.cut(Histograms(*fields), bin_bounds), strict=True):
+        for run, histograms in zip(runs, grids.cut(grids.form_of(fields), bin_bounds), strict=True):
             parts[run] = [request, *histograms]
         return parts
 
@@ -106,9 +106,8 @@ def _longest(parts: list[Any]) -> Any:
     return max(parts, key=len)
 
 
-def _merge(parts: list[Any]) -> list[Array]:
-    request, histograms = levels.unpacked(parts)
-    return [request, *pieces.merged(histograms)]
+def _merge(parts: list[Any]) -> list[Any]:
+    return [parts[0][0], *grids.merged([grids.form_of(part[1:]) for part in parts])]
 
 
 def _best_splits(answers: list[Array]) -> Array:

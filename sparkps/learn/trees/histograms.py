@@ -7,7 +7,7 @@ import numpy as np
 from sparkps.jit import Array
 from sparkps.kernels.keys import resized
 from sparkps.learn.trees.bins import Bins
-from sparkps.learn.trees.pieces import HEAD_TOTALS, Histograms, joined
+from sparkps.learn.trees.pieces import HEAD_TOTALS, Histograms, bin_dtype, joined
 from sparkps.learn.trees.threads import Threads
 
 
@@ -34,7 +34,7 @@ class _Collector:
         self._source = copy.copy(source)
         self._source.allocate_scratch()
         self._longest = bins + 1  # the most entries that one histogram writes
-        self._bins = np.empty(self._longest, np.uint16 if self._longest <= 2**16 else np.uint32)
+        self._bins = np.empty(self._longest, bin_dtype(self._longest))
         self._sums = np.empty((self._longest, columns), np.int32)
 
     def collect(self, rows: Array, spans: Array, packed: Array) -> Histograms:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparkps.jit import Array, kernel
+from sparkps.learn.trees import grids
 from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
 from sparkps.learn.trees.pieces import HEAD_NODE, HEAD_START, HEAD_STOP, HEAD_TOTALS, Histograms, joined
 from sparkps.learn.trees.split_records import SplitParams
@@ -24,7 +25,7 @@ def set_up_shard(memory: dict[str, Any], pieces: list[Any]) -> list[None]:
 
 def split_root(memory: dict[str, Any], pieces: list[Any]) -> Array:
     """Start a tree, and return the root's split. The request has the `SplitParams`."""
-    request, histograms = unpacked(pieces)
+    request, histograms = _unpacked(pieces)
     if "levels" not in memory:
         memory["levels"] = _Levels(memory["features"], columns=histograms[0].sums.shape[1])
     levels: _Levels = memory["levels"]
@@ -37,14 +38,14 @@ def split_level(memory: dict[str, Any], pieces: list[Any]) -> Array:
     The request lists the children whose histograms the workers built. Each is twice its parent's index in the
     last level, plus 1 if it is on the right.
     """
-    built, histograms = unpacked(pieces)
+    built, histograms = _unpacked(pieces)
     levels: _Levels = memory["levels"]
     return levels.search_next(np.array(built), histograms).view(np.uint8)
 
 
-def unpacked(pieces: list[Any]) -> tuple[Array, list[Histograms]]:
+def _unpacked(pieces: list[Any]) -> tuple[Array, list[Histograms]]:
     """Return the request that the pieces share, and their histograms."""
-    return pieces[0][0], [Histograms(heads, bins, sums) for _, heads, bins, sums in pieces]
+    return pieces[0][0], grids.as_lists([grids.form_of(piece[1:]) for piece in pieces])
 
 
 class _Levels:

@@ -1,4 +1,4 @@
-"""The form in which histograms travel, and how they are cut by their bins and summed on the way."""
+"""Histograms as lists of their non-empty bins, and how those are cut and summed on their way to the shards."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,16 @@ _BLOCK = 256  # quantized entries that share their units
 
 
 class Histograms(NamedTuple):
-    """The non-empty bins of a level's built nodes, in ascending order. A node is the sum of any number of them."""
+    """Bins of a level's built nodes, in ascending order; others are empty. A node is the sum of any number of them."""
 
     heads: Array  # a row for each histogram
     bins: Array  # of each entry
     sums: Array  # (entries, 2 or 3): int32, or int64 where that is too small, or int8 or int16 if quantized
+
+
+def bin_dtype(bins: int) -> np.dtype:
+    """Return the type of the numbers of so many bins."""
+    return np.dtype(np.uint16 if bins <= 2**16 else np.uint32)
 
 
 def cut(histograms: Histograms, bounds: Array) -> list[Histograms]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from sparkps.jit import Array, kernel, prefetch
 from sparkps.learn.trees.binning import BinMapper
+from sparkps.learn.trees.edges import first_at_least
 from sparkps.learn.trees.fixed_point import (
     COUNT,
     GRADIENT,
@@ -151,10 +152,4 @@ def _gallop(entries: Array, start: int, stop: int, wanted: int, guess: float) ->
         low = high + 1
         high = min(stop, high + step)
         step *= 2
-    while low < high:
-        middle = (low + high) >> 1
-        if entries[middle] < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    return first_at_least(entries, low, high, wanted)

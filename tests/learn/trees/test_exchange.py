@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from sparkps.client.worker import Worker
-from sparkps.learn.trees import pieces
+from sparkps.learn.trees import grids, pieces
+from sparkps.learn.trees.grids import Grid
 from sparkps.learn.trees.pieces import HEAD_TOTALS, Histograms
 from sparkps.ml import GBTClassifier, GBTRegressor
 from sparkps.store.functions import portable
 from tests.learn.trees.examples import mixed_table
-from tests.support.sparkless import fit
+from tests.support.sparkless import fit, problem
 
 _RUN = {}
 
@@ -109,6 +110,46 @@ def test_each_piece_has_its_bins_and_all_totals():
         expected = as_matrix([whole])
         expected[:, :first] = expected[:, stop:-1] = 0
         np.testing.assert_array_equal(as_matrix([piece]), expected)
+
+
+def full_histograms(draw, largest, nodes, bins=3000):
+    stops = bins * np.arange(1, len(nodes) + 1)
+    heads = np.column_stack([nodes, stops - bins, stops, draw.integers(1, 99, (len(nodes), 3))])
+    sums = draw.integers([-largest, 1, 1], largest, (stops[-1], 3), np.int32)
+    return Histograms(heads, np.tile(np.arange(bins, dtype=np.uint16), len(nodes)), sums)
+
+
+@pytest.mark.parametrize(("largest", "dtype"), [(1000, np.int32), (2**30, np.int64), (2**31 - 1, np.int64)])
+@pytest.mark.parametrize("odd_one", ["none", "sparse", "fewer nodes"])
+def test_grids_that_are_cut_and_merged_keep_their_sums(largest, dtype, odd_one):
+    draw = np.random.default_rng(3)
+    lists = [full_histograms(draw, largest, nodes) for nodes in [(0, 1, 2), (0, 0, 2), (0, 1, 1, 2), (0, 1, 2)]]
+    if odd_one == "sparse":
+        lists.append(random_histograms(draw, largest))
+    elif odd_one == "fewer nodes":
+        lists.append(full_histograms(draw, largest, (0, 1)))
+    bounds = np.array([0, 700, 3000])
+    by_run = zip(*(grids.cut(each, bounds) for each in lists), strict=True)
+    for parts, first, stop in zip(by_run, bounds, bounds[1:], strict=False):
+        merged = grids.merged([grids.form_of(portable(part)) for part in parts])
+        assert (isinstance(merged, Grid), merged.sums.dtype) == (odd_one == "none", dtype)
+        expected = as_matrix(lists)
+        expected[:, :first] = expected[:, stop:-1] = 0
+        np.testing.assert_array_equal(as_matrix(grids.as_lists([merged])), expected)
+
+
+@pytest.mark.parametrize("placement", ["workers", "driver"])
+def test_grids_give_the_trees_of_a_lone_worker(placement, monkeypatch):
+    x, margin, _ = problem(30_000)
+    x[:, 0] = x[:, 0] > 2  # Nearly all rows are in one bin.
+    x[::7, 1] = np.nan
+    estimator = GBTRegressor(maxIter=2, maxDepth=8)
+    expected = fit(estimator, x, margin)[0].scorer.nodes
+    forms = set()
+    form_of = grids.form_of
+    monkeypatch.setattr(grids, "form_of", lambda fields: forms.add(type(form_of(fields))) or form_of(fields))
+    assert fit(estimator, x, margin, workers=6, placement=placement)[0].scorer.nodes.tobytes() == expected.tobytes()
+    assert forms == {Grid, Histograms}
 
 
 @pytest.mark.parametrize("bits", [8, 16])
