@@ -20,8 +20,9 @@ from sparkps.learn.trees.split_records import goes_left
 
 _CACHE_LINE = 64  # bytes
 _TRANSPOSED_ROWS = 4096  # at once, which stay in the cache
-_AHEAD = 96  # rows that are prefetched
-_SUMMED_ROWS = 2048  # at once, which stay in the second cache
+_AHEAD = 96  # rows that a partition prefetches
+_SUMS_AHEAD = 48  # rows that a histogram prefetches
+_SUMMED_ROWS = 1024  # at once, which stay in the second cache
 _PASS_WORDS = 4  # that are summed together: the sums of their 16 features fill a first cache of 32 KB
 _FILLING_ROWS = 1024  # So many leave few bins empty, and their histogram lists all.
 _SCATTERED = 32  # A node's cells are prefetched if it has fewer rows than one in this many.
@@ -100,14 +101,15 @@ def _sum_dense(
 ) -> int:
     """Add a leading part of `rows` to `pairs`, and return its length.
 
-    A block of rows is fetched while its `lead` words are summed, and further passes sum the others. Stores are
-    what limits this, so nothing is copied.
+    One pass over a block of rows sums its `lead` words, and further passes sum the others. The last of those fetches
+    the next block, so that memory isn't idle. Stores are what limits this, so nothing is copied.
     """
     done = bound = summed = 0
+    last = np.uint64(len(rows) - 1)
     while done < len(rows) and bound <= LIMIT:
         first = done
         for i in range(first, min(first + _SUMMED_ROWS, len(rows))):
-            ahead = rows[np.uint64(min(i + _AHEAD, len(rows) - 1))]
+            ahead = rows[min(np.uint64(i + _SUMS_AHEAD), last)]
             prefetch(matrix, ahead)
             prefetch(packed, ahead)
             row = rows[np.uint64(i)]
@@ -121,7 +123,10 @@ def _sum_dense(
             done += 1
         for first_word in range(len(lead), words, _PASS_WORDS):
             own = pairs[1024 * first_word :]
+            is_last = first_word + _PASS_WORDS >= words
             for j in range(np.uint64(first), np.uint64(done)):
+                if is_last:
+                    prefetch(matrix, rows[min(j + np.uint64(_SUMMED_ROWS), last)])
                 row = rows[j]
                 pair = packed[row]
                 for w in range(np.uint64(_PASS_WORDS)):
