@@ -40,7 +40,7 @@ class Meeting(Protocol):
         """Return the announcements of the tasks that hold shards, each with its "host"."""
 
     def end(self) -> None:
-        """In task 0, remove what the meeting has left."""
+        """In any task, remove what the meeting has left. No task may still be to come."""
 
 
 class BarrierMeeting:
@@ -76,6 +76,7 @@ class FolderMeeting:
     """A meeting of ordinary tasks, of which only task 0 has a shard. It leaves its announcement in a folder.
 
     The store's secret takes both a number from that file and a key from the query, so neither alone lets anyone in.
+    If the tasks don't all meet, the announcement outlasts task 0. Late ones then find its port closed, and end at once.
     """
 
     def __init__(self, base: str, driver_host: str | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import pickle
 import re
@@ -66,7 +67,8 @@ def fit(
         opened = time.perf_counter_ns()
         stage = FitStage(sizes.workers, sizes.shards, settings, rows_hash, _meeting(spark, sizes, folder), speculative)
         try:
-            result = _run_stage(stage, broadcast, rows)
+            with _ended_on_failure(spark, stage.meeting):
+                result = _run_stage(stage, broadcast, rows)
         except (LostError, ShardLostError) as loss:
             return Retry(loss, _saved_steps(spark, folder))
         return _on_this_clock(result, opened)._replace(recoveries=retries.recoveries), result.value
@@ -106,6 +108,23 @@ def _run_stage(stage: FitStage, driver_function: Broadcast, rows: DataFrame) -> 
     if isinstance(outcome, SparkPSError):
         raise _with_advice(outcome)
     return outcome
+
+
+@contextlib.contextmanager
+def _ended_on_failure(spark: SparkSession, meeting: Meeting) -> Iterator[None]:
+    """Have a task remove the meeting's folder if the block fails, since task 0 does so only once all have met."""
+
+    def end(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        meeting.end()
+        yield from batches
+
+    try:
+        yield
+    except SparkPSError:
+        if isinstance(meeting, FolderMeeting):
+            with contextlib.suppress(SparkPSError):
+                collected(spark.range(1, numPartitions=1).mapInArrow(guarded(end), "id long"), "the clean-up")
+        raise
 
 
 def _saved_steps(spark: SparkSession, folder: str | None) -> list[str] | None:

@@ -74,20 +74,11 @@ class FitStage(NamedTuple):
         context = TaskContext.get()
         assert context is not None
         rank = context.partitionId()
-        try:
-            if context.attemptNumber() and not self.speculative:  # Spark's own tries would multiply the client's.
-                loss = LostError("the worker's task died; its first attempt in Spark's UI shows how")
-                if self.workers > 1:  # The other tasks may be waiting for this one.
-                    raise _stage_error(loss)
-                return loss
-            return self._run_first_attempt(rank, load_driver_function, batches)
-        finally:
-            if rank == 0:
-                self.meeting.end()
-
-    def _run_first_attempt(
-        self, rank: int, load_driver_function: Callable[[], DriverFunction], batches: Iterator[pa.RecordBatch]
-    ) -> StageResult | SparkPSError | None:
+        if context.attemptNumber() and not self.speculative:  # Spark's own tries would multiply the client's.
+            loss = LostError("the worker's task died; its first attempt in Spark's UI shows how")
+            if self.workers > 1:  # The other tasks may be waiting for this one.
+                raise _stage_error(loss)
+            return loss
         try:
             shards = StageShards(rank, self.workers, self.shards, self.settings, self.meeting)
         except SparkPSError as error:
@@ -112,6 +103,7 @@ class FitStage(NamedTuple):
             with _ending_the_stage():
                 _check_routes(shards)
                 _gather(shards.rendezvous, "ready", self.workers)
+            self.meeting.end()
         store = _StageStore(shards)
         workers = _StageWorkers(self, shards.rendezvous, batches)
         try:

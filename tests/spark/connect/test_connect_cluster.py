@@ -9,6 +9,7 @@ import pytest
 from pyspark.sql import SparkSession
 
 import sparkps as ps
+from sparkps.errors import RendezvousError
 from sparkps.learn.word2vec.vectors import WordVectors
 from sparkps.ml import GBTClassifier, Word2VecModel
 from tests.conftest import QUICK_JVM, stop_session
@@ -54,4 +55,16 @@ def test_under_dynamic_allocation_workers_meet_in_the_checkpoint_folder(remote, 
         estimator.fit(rows)
     model = estimator.setCheckpointDir(str(tmp_path)).fit(rows)
     assert (model.summary.numShards, model.predict([10]), model.predict([150])) == (2, 0, 1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_workers_that_lack_slots_say_so_and_leave_nothing(remote, tmp_path):
+    rows = remote.range(200).selectExpr("id", "id > 80 as label")
+    estimator = GBTClassifier(featuresCols=["id"], numWorkers=3, checkpointDir=str(tmp_path))
+    remote.conf.set("spark.sparkps.meetingTimeout", "2s")
+    try:
+        with pytest.raises(RendezvousError, match="each needs a slot"):
+            estimator.fit(rows)
+    finally:
+        remote.conf.unset("spark.sparkps.meetingTimeout")
     assert not list(tmp_path.iterdir())
