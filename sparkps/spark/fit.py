@@ -11,6 +11,7 @@ import enum
 import math
 import os
 import secrets
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -134,12 +135,10 @@ class Fit:
         if self._checkpoint_dir is not None:
             parts_folder = Directory(self._checkpoint_dir) / f"model-{secrets.token_hex(8)}"
         max_bytes = sizing.model_limit(self._spark, settings)
+        # Under "auto", any model is collected that the driver has room for, as with shards on the driver.
+        if self._loan and not (self._loan.required or parts_folder or spark_internals.is_connect(self._spark)):
+            max_bytes = sys.maxsize
         limit = ModelLimit(max_bytes, parts_folder, self._sizes.placement != "driver")
-        if self._loan:
-            room = int((1 - SNAPSHOT_FRACTION) * (settings.max_table_bytes or table_limit(1, 1)))
-            # Under "auto", any model is collected that the driver has room for, as with shards on the driver.
-            is_lenient = not (self._loan.required or parts_folder or spark_internals.is_connect(self._spark))
-            limit = ModelLimit(room if is_lenient else max_bytes, parts_folder, True, room)
         return Resources(sizing.task_cpus(self._spark), limit)
 
     def _in_store(self, store: ParameterStore, part: DriverPart, partitions: Any) -> tuple[RunRecord, Any]:
@@ -186,17 +185,28 @@ class DriverPart(NamedTuple):
     ) -> tuple[RunRecord, Any]:
         """Declare the trainer's tables, run its workers, and return their record and what the trainer collects."""
         launcher = store.launcher
+        room = launcher.settings.max_table_bytes or table_limit(1, 1)  # Under Spark Connect, it is this task's.
+        resources = self.resources
+        if self.loan:
+            limit = resources.model_limit._replace(max_table_bytes=int((1 - SNAPSHOT_FRACTION) * room))
+            resources = resources._replace(model_limit=limit)
         with launcher.checkpoint_manager(self.checkpoint_dir) as checkpoints:
             with launcher.detect_shard_loss():
-                tables = _FitTables(store, self.trainer, self.resources)
+                tables = _FitTables(store, self.trainer, resources)
+                loan = self._loan_for(tables, room)
             description = f"sparkps: {self.name}"
-            loan = self.loan and self.loan._replace(any_order=tables.training.any_order)
             launch = Launch(
                 tables.training.work, workers, self.consistency, description, self.identity, tables.renew, loan
             )
             record = runs.run(launcher, partitions, launch, watch, checkpoints)
             with launcher.detect_shard_loss():
                 return record, tables.training.collect([outcome.result for outcome in record.outcomes])
+
+    def _loan_for(self, tables: _FitTables, room: int) -> LoanTerms | None:
+        """Return the run's terms. Under "auto", tables stay with a store that couldn't take a second copy back."""
+        if self.loan is None or (not self.loan.required and 2 * tables.nbytes() > room):
+            return None
+        return self.loan._replace(any_order=tables.training.any_order)
 
 
 class _FitTables:
@@ -217,6 +227,10 @@ class _FitTables:
             self._store.drop(name)
         self.training = self._start()
         return self.training.work
+
+    def nbytes(self) -> int:
+        """Return the size of all tables."""
+        return sum(self._store.table(name).stats()["bytes"] for name in self._store.table_names())
 
     def _updates(self) -> dict[str, int]:
         """Return each table's number of updates."""

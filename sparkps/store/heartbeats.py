@@ -1,5 +1,6 @@
 """What the store knows of workers whose steps pass it by. No I/O, no waiting."""
 
+import operator
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -46,11 +47,12 @@ class Heartbeats:
         if not self._stalls:
             return
         starts, ends = zip(*self._stalls.values(), strict=True)
-        if len(self._stalls) == state.size:
-            if min(ends) - max(starts) > settings.lease:
-                state.fail(LostError("the links between the workers were silent for spark.sparkps.lease"))
-        elif monotonic() - min(starts) > settings.timeout:
-            awaited = [rank for rank in range(state.size) if rank not in self._stalls]
+        if len(self._stalls) == state.size and min(ends) - max(starts) > settings.lease:
+            state.fail(LostError("the links between the workers were silent for spark.sparkps.lease"))
+        elif max(map(operator.sub, ends, starts)) > settings.timeout:
+            # A worker that holds the GIL sends no heartbeats, so its last one may still say that it waits.
+            stalest = min(self._stalls, key=lambda rank: self._stalls[rank][1])
+            awaited = [rank for rank in range(state.size) if rank not in self._stalls] or [stalest]
             state.fail(DeadlineError(state.overdue(awaited, settings.timeout, "timeout")))
 
     def status(self) -> dict[str, Any]:

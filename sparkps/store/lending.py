@@ -176,7 +176,7 @@ class Lending:
             raise LimitError(
                 f"the driver would hold {size:,} bytes, for the tables that the workers send back and those that it "
                 f"keeps meanwhile, above the limit of {self._tables.max_bytes:,}; raise spark.sparkps.maxTableBytes, "
-                'or use placement="barrier"'
+                'or use placement="driver" or "barrier"'
             )
 
     def _find(self, generation: str) -> _Loan:

@@ -9,12 +9,17 @@ import pytest
 import scipy.sparse
 
 import sparkps as ps
+from sparkps.learn.trainer import Training
 from sparkps.mesh.peers import Peers
 from sparkps.mesh.rounds import Rounds
 from sparkps.ml import FMClassifier
+from sparkps.settings import Settings
+from sparkps.spark.fit import DriverPart
 from sparkps.spark.run import runs
 from sparkps.spark.run.loan import LoanTerms
 from sparkps.spark.run.snapshot_schedule import SnapshotSchedule
+from sparkps.store.generation import GenerationState
+from sparkps.store.heartbeats import Heartbeat, Heartbeats
 from sparkps.store.lending import Lending
 from tests.support.disturbances import TRAINERS
 from tests.support.sparkless import fit
@@ -128,6 +133,35 @@ def test_a_worker_that_hangs_is_named():
     ):
         store.run(None, work, 6)
     ended.set()
+
+
+def test_a_worker_whose_last_heartbeat_said_that_it_waited_is_named_too():
+    state = GenerationState(2, ps.BSP(), None, None)
+    heartbeats = Heartbeats(state)
+    waiting = Heartbeat(1, "called clock()", False, True, 0, {})
+    settings = Settings(timeout=0.1)
+    heartbeats.take(0, waiting)
+    time.sleep(0.15)
+    heartbeats.take(1, waiting)
+    heartbeats.check(settings)
+    state.check()  # Worker 1 has only begun to wait.
+    time.sleep(0.15)
+    heartbeats.take(1, waiting)
+    heartbeats.check(settings)
+    with pytest.raises(ps.DeadlineError, match="for 1 of 2: worker 0"):
+        state.check()
+
+
+@pytest.mark.parametrize(("limit", "shards"), [("1500k", 1), ("3m", 2)])
+def test_tables_that_the_store_cannot_hold_twice_stay_there_unless_the_workers_are_required(limit, shards):
+    class Trainer:
+        def start(self, store, resources):
+            store.array("large", 250_000)
+            return Training(lambda worker, batches: worker.num_shards, list)
+
+    part = DriverPart("fit", Trainer(), ps.BSP(), None, loan=LoanTerms(required=False))
+    with ps.ParameterStore(placement="workers", settings={"maxTableBytes": limit}) as store:
+        assert part.run(store, None, 2)[1] == [shards, shards]
 
 
 def test_workers_whose_links_go_silent_are_replaced(monkeypatch):
