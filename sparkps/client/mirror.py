@@ -24,6 +24,7 @@ class Mirror:
 
     Attributes:
         changed: The keys of the rows that the last `refresh` fetched.
+        spec: The description of its table.
 
     Examples:
         >>> import sparkps as ps
@@ -41,7 +42,7 @@ class Mirror:
 
     def __init__(self, client: Client, spec: TableSpec) -> None:
         self._client = client
-        self._spec = spec
+        self.spec = spec
         self._forget()
         self.changed = np.empty(0, np.int64)
 
@@ -54,7 +55,7 @@ class Mirror:
     def values(self) -> Array:
         """The copy itself, read-only. A refresh changes it in place."""
         size = self._rows.size
-        view = self._rows.values[:size].reshape(size, *self._spec.row_shape)
+        view = self._rows.values[:size].reshape(size, *self.spec.row_shape)
         view.flags.writeable = False
         return view
 
@@ -63,16 +64,16 @@ class Mirror:
 
         A key that it lacks raises an ArgumentError.
         """
-        flat, shape = check_keys(self._spec, keys)
+        flat, shape = check_keys(self.spec, keys)
         assert flat is not None
         rows = flat if self._rows.index is None else self._rows.index.find(flat)
         if (rows < 0).any():
-            raise ArgumentError(f"the mirror of {self._spec.name!r} has no key {flat[rows < 0][0]}")
+            raise ArgumentError(f"the mirror of {self.spec.name!r} has no key {flat[rows < 0][0]}")
         return self.values[rows].reshape(shape)
 
     def refresh(self) -> Array:
         """Bring the copy up to date, and return `values`."""
-        may_hold_evicted = self._spec.rows is None and max(self._versions) > _NEVER
+        may_hold_evicted = self.spec.rows is None and max(self._versions) > _NEVER
         with self._client.lock(), self._client.timings.phase("pull"):
             answers = self._fetch()
             whole = [answer["whole"] for answer in answers]
@@ -84,7 +85,7 @@ class Mirror:
         for shard, answer in enumerate(answers):
             keys = answer["keys"]
             if keys is None:
-                start, stop = self._spec.bounds(len(answers))[shard : shard + 2]
+                start, stop = self.spec.bounds(len(answers))[shard : shard + 2]
                 keys = np.arange(start, stop)
                 self._rows.values[start:stop] = answer["values"]
             else:
@@ -95,10 +96,22 @@ class Mirror:
         self.changed = np.concatenate(changed)
         return self.values
 
+    @property
+    def versions(self) -> Array:
+        """The version of each shard's rows that the copy has."""
+        return np.array(self._versions, np.int64)
+
+    def take_changes(self, keys: Array, values: Array, versions: Array) -> Array:
+        """Refresh the copy of an array or a matrix with the rows that a step has brought, and return `values`."""
+        self._rows.values[keys] = values
+        self._versions = versions.tolist()
+        self.changed = keys
+        return self.values
+
     def _fetch(self) -> list[dict[str, Any]]:
-        requests = [[protocol.changes(self._spec.reference, version)] for version in self._versions]
+        requests = [[protocol.changes(self.spec.reference, version)] for version in self._versions]
         return [answer for (answer,) in self._client.read(requests)]
 
     def _forget(self) -> None:
-        self._rows = LocalRows(self._spec)
+        self._rows = LocalRows(self.spec)
         self._versions = [_NEVER] * self._client.shards

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from sparkps.client.checks import as_array
 from sparkps.client.key_route import KeyRoute
+from sparkps.client.mirror import Mirror
 from sparkps.client.table import KeyedTable, Table, require_keyed
 from sparkps.client.worker_session import Pulls, WorkerSession
 from sparkps.errors import ArgumentError, require
@@ -156,12 +157,13 @@ class Worker:
 
     # Steps
 
-    def clock(self, *pulls: tuple[Table, ArrayLike | None]) -> list[Array]:
+    def clock(self, *pulls: tuple[Table, ArrayLike | Mirror | None]) -> list[Array]:
         """Commit this step's pushes, and wait until the consistency mode lets the next step start.
 
         Args:
             *pulls: Pairs `(table, keys)` to pull for the next step, without a round trip of their own. The keys are
-                as in `table.pull`, so None stands for the whole table.
+                as in `table.pull`, so None stands for the whole table. In their place may stand the mirror of an
+                array or a matrix, which is then refreshed.
 
         Returns:
             The rows of each pair, in order.
@@ -169,7 +171,7 @@ class Worker:
         self._require_run("clock")
         return self._session.clock(_checked(pulls, "clock"))
 
-    def pull(self, *pulls: tuple[Table, ArrayLike | None]) -> list[Array]:
+    def pull(self, *pulls: tuple[Table, ArrayLike | Mirror | None]) -> list[Array]:
         """Pull as `clock` does, without ending the step. Every unfinished worker must make the call.
 
         With `placement="workers"` the rows come in stages, while `table.pull` asks every shard itself.
@@ -320,4 +322,7 @@ class Worker:
 def _checked(pulls: Pulls, call: str) -> Pulls:
     if not all(isinstance(pull, tuple) and len(pull) == 2 and isinstance(pull[0], Table) for pull in pulls):
         raise ArgumentError(f"each argument of {call} must be a pair (table, keys)")
+    for table, keys in pulls:
+        if isinstance(keys, Mirror) and (keys.spec.reference != table.spec.reference or table.spec.rows is None):
+            raise ArgumentError(f"{call} takes a mirror only beside its own table, which must be an array or a matrix")
     return pulls

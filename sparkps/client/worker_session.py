@@ -16,6 +16,7 @@ from sparkps.client.deferring_client import DeferringClient
 from sparkps.client.inputs import Batches
 from sparkps.client.key_route import KeyRoute, ShardRoute
 from sparkps.client.local_rows import LocalRows
+from sparkps.client.mirror import Mirror
 from sparkps.client.replay import TRIAL_STEPS, Replay, ReplayError, StartMode
 from sparkps.client.shard_collectives import ShardCollectives
 from sparkps.client.table import Table, handle_for
@@ -32,7 +33,7 @@ from sparkps.store.resume_state import Residuals, StepState, WorkerRecord, Worke
 from sparkps.store.spec import TableSpec
 
 Answer = TypeVar("Answer")
-Pulls = Sequence[tuple[Table, ArrayLike | None]]
+Pulls = Sequence[tuple[Table, ArrayLike | Mirror | None]]
 _REPORT_SECONDS = 0.1  # as often as the driver looks
 _CHECKPOINT_POLL_SECONDS = 0.02
 
@@ -198,9 +199,10 @@ class WorkerSession:
 
     def _pull_with(self, pulls: Pulls, ask: Callable[[list[list[Operation]]], Answers]) -> list[Array]:
         shards = self.client.shards
-        planned = [Pull(Selection(table.spec, shards, keys)) for table, keys in pulls]
+        planned = [Pull(Selection(table.spec, shards, keys)) for table, keys in pulls if not isinstance(keys, Mirror)]
         answers = ask([[pull.requests[shard][0] for pull in planned] for shard in range(shards)])
-        return [pull.result([[reply[i]] for reply in answers]) for i, pull in enumerate(planned)]
+        rows = (pull.result([[reply[i]] for reply in answers]) for i, pull in enumerate(planned))
+        return [keys.refresh() if isinstance(keys, Mirror) else next(rows) for _, keys in pulls]
 
     def _begin_clock(self) -> bool:
         """Check that the function may end a step, and say whether that has counted already."""

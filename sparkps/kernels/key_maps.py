@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sparkps.errors import ArgumentError
 from sparkps.jit import Array, kernel, row_at
 from sparkps.kernels.keys import KeyIndex, group
 
@@ -28,12 +29,14 @@ class Cut:
 
     def pieces(self, rows: Array) -> list[Array]:
         """Return each piece of the rows. A lone piece is the array itself."""
+        _require_rows([rows], [self._size])
         return [taken(rows, indices) for indices in self._indices] or [rows]
 
     def joined(self, pieces: Sequence[Array]) -> Array:
         """Undo `pieces`."""
         if not self._indices:
             return pieces[0]
+        _require_rows(pieces, [*map(len, self._indices)])
         rows = np.empty((self._size, *pieces[0].shape[1:]), pieces[0].dtype)
         for piece, indices in zip(pieces, self._indices, strict=True):
             _put(_as_matrix(piece), indices, _as_matrix(rows))
@@ -82,6 +85,7 @@ class Union:
 
     def sum(self, pieces: Sequence[Array]) -> Array:
         """Return each distinct key's sum in float64, given each list's matrix of rows. They are added in order."""
+        _require_rows(pieces, self.sizes())
         total = np.empty((self.size, pieces[0].shape[1]))
         copied = int(isinstance(self._indices[0], slice))
         filled = len(pieces[0]) * copied
@@ -97,6 +101,7 @@ class Union:
 
     def spread(self, rows: Array) -> list[Array]:
         """Return each list's rows, given those of the distinct keys. The first list's may be a view."""
+        _require_rows([rows], [self.size])
         return [taken(rows, indices) for indices in self._indices]
 
 
@@ -107,6 +112,14 @@ def taken(rows: Array, indices: Array | slice) -> Array:
     result = np.empty((len(indices), *rows.shape[1:]), rows.dtype)
     _take(_as_matrix(rows), indices, _as_matrix(result))
     return result
+
+
+def _require_rows(arrays: Sequence[Array], sizes: list[int]) -> None:
+    """Raise unless the arrays have so many rows, all of one shape. The kernels check no bounds."""
+    for array, size in zip(arrays, sizes, strict=True):
+        expected = (size, *arrays[0].shape[1:2])
+        if array.shape != expected:
+            raise ArgumentError(f"there must be one row for each key, so the shape {expected}, not {array.shape}")
 
 
 def _as_matrix(rows: Array) -> Array:

@@ -11,6 +11,7 @@ from sparkps.client.assignment import Assignment, Outcome
 from sparkps.client.checkpoints import SavedTables
 from sparkps.client.checks import check_keys
 from sparkps.client.key_route import KeyRoute
+from sparkps.client.mirror import Mirror
 from sparkps.client.table import Table
 from sparkps.client.worker_session import Pulls, WorkerSession
 from sparkps.errors import ArgumentError, require
@@ -24,7 +25,7 @@ from sparkps.mesh.key_paths import KeyPath, MeshRoute
 from sparkps.mesh.peers import Peers
 from sparkps.mesh.resolved import ResolvedKeys, can_resolve
 from sparkps.mesh.rounds import Flow, Rounds
-from sparkps.mesh.step import LISTED_PULL, RESOLVED_PULL, WHOLE_PULL, Label, StepFlow
+from sparkps.mesh.step import CHANGED_PULL, LISTED_PULL, RESOLVED_PULL, WHOLE_PULL, Label, StepFlow
 from sparkps.store import protocol
 from sparkps.store.collectives import Combiner, Reduction, name_of
 from sparkps.store.functions import portable
@@ -166,7 +167,7 @@ class MeshSession(WorkerSession):
         """Run the step as a round of all workers."""
         client = self.client
         if self._begin_clock():
-            rows = [table.pull(keys) for table, keys in pulls]
+            rows = [keys.refresh() if isinstance(keys, Mirror) else table.pull(keys) for table, keys in pulls]
             self._end_replayed_step()
             return rows
         if not self.assignment.ordered:
@@ -314,11 +315,15 @@ def _connect_the_workers(memory: dict[str, Any], values: list[Any]) -> list[Any]
     return values
 
 
-def _plan_pull(own: dict[Label, Any], table: Table, keys: ArrayLike | None) -> tuple[Label, Sequence[int]]:
+def _plan_pull(own: dict[Label, Any], table: Table, keys: ArrayLike | Mirror | None) -> tuple[Label, Sequence[int]]:
     """Add a pull to what a worker gives to a step. Return its label, and the shape of its rows."""
     spec = table.spec
-    given = None
-    if isinstance(keys, ResolvedKeys) and can_resolve(spec):
+    given: Any = None
+    if isinstance(keys, Mirror):
+        like = CHANGED_PULL, spec.reference, 0
+        given = keys
+        shape = keys.values.shape
+    elif isinstance(keys, ResolvedKeys) and can_resolve(spec):
         like = RESOLVED_PULL, spec.reference, keys.number
         shape = (len(keys), *spec.row_shape)
     else:

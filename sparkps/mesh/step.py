@@ -7,10 +7,12 @@ push to different tables, and pull from different ones.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from sparkps.client.mirror import Mirror
 from sparkps.jit import Array
 from sparkps.mesh.key_paths import NO_KEYS, KeyPath, RowsBack
 from sparkps.mesh.pushes import Pushes, Updates, summed_push
@@ -22,13 +24,13 @@ from sparkps.store.changes import Change, StagedPush
 from sparkps.store.partition import Partition
 
 # The kinds of flow, in the order in which a shard commits them
-UPDATES, PUSHES, RESOLVED_PUSH, WHOLE_PULL, LISTED_PULL, RESOLVED_PULL = range(6)
+UPDATES, PUSHES, RESOLVED_PUSH, WHOLE_PULL, LISTED_PULL, RESOLVED_PULL, CHANGED_PULL = range(7)
 # A flow's kind, its table's reference, the number of its resolved keys if it has any, and a number among its like
 Label = tuple[int, str, int, int]
 
 
 class StepFlow(Flow):
-    """The flows of one step. `own` has, by label, what this worker gives to each: pieces, functions or keys.
+    """The flows of one step. `own` has, by label, what this worker gives to each: pieces, functions, keys or a mirror.
 
     `on_commit` is called when the shard has committed, and before any worker can go on.
     """
@@ -50,6 +52,8 @@ class StepFlow(Flow):
     def rows(self, label: Label) -> Array:
         """Return the rows of one of this worker's pulls."""
         flow = self._flows[label]
+        if isinstance(flow, _ChangedPull):
+            return flow.refreshed()
         assert isinstance(flow, RowsBack | _WholePull)
         return flow.rows
 
@@ -102,6 +106,8 @@ class StepFlow(Flow):
             return Pushes(shard, table, given or ())
         if kind == WHOLE_PULL:
             return _WholePull(partition)
+        if kind == CHANGED_PULL:
+            return _ChangedPull(shard, partition, given)
         return _ListedPull(shard, partition, NO_KEYS if given is None else given)
 
     def _read_resolved(self, partition: Partition, number: int) -> Array:
@@ -148,6 +154,41 @@ class _WholePull(Flow):
 
     def join(self, stage: Stage, answers: list[Any]) -> None:
         self.rows = np.concatenate(answers)
+
+
+class _ChangedPull(Flow):
+    """The rows of an array or a matrix that any worker's mirror lacks. The mirrors' oldest versions go out."""
+
+    _changes: list[Array]  # their keys, their values, and each shard's new version
+
+    def __init__(self, shard: WorkerShard, partition: Partition, mirror: Mirror | None) -> None:
+        self._shard = shard
+        self._partition = partition
+        self._mirror = mirror
+        self._versions = NO_KEYS if mirror is None else mirror.versions  # of the shards that the next stage divides
+
+    def refreshed(self) -> Array:
+        """Refresh this worker's mirror, and return its values."""
+        assert self._mirror is not None
+        return self._mirror.take_changes(*self._changes)
+
+    def cut(self, stage: Stage) -> Sequence[Any]:
+        first = stage.bounds[0]
+        return [self._versions[start - first : stop - first] for start, stop in pairwise(stage.bounds)]
+
+    def merge(self, stage: Stage, pieces: list[Any]) -> None:
+        self._versions = np.min([piece for piece in pieces if piece is not None], axis=0)
+
+    def split(self, stage: Stage) -> Sequence[Any]:
+        if stage.is_last:
+            with self._shard.lock:
+                answer = self._partition.changes(int(self._versions[0]))
+                keys = self._partition.keys if answer["keys"] is None else answer["keys"]
+                self._changes = [keys, answer["values"], np.array([answer["version"]])]
+        return [self._changes] * len(stage.senders)
+
+    def join(self, stage: Stage, answers: list[Any]) -> None:
+        self._changes = [np.concatenate(arrays) for arrays in zip(*answers, strict=True)]
 
 
 class _ListedPull(RowsBack):

@@ -96,6 +96,58 @@ def test_resolved_keys_give_what_keys_do(workers):
     assert_same(*on_both(declare, work, workers), rtol=1e-6 if workers <= 4 else 1e-4)
 
 
+@pytest.mark.parametrize("workers", SIZES)
+def test_a_step_refreshes_mirrors_and_asks_no_shard(workers):
+    def work(worker, batches):
+        draw = np.random.default_rng(worker.rank)
+        table = worker.table("rows")
+        mirror = table.mirror()
+        seen = []
+        for step in range(5):
+            table.push(np.ones((2, 3)), draw.integers(0, 400, 2))
+            if step < 2 and worker.rank % 3 == 1:  # This mirror falls behind the others.
+                worker.clock()
+            else:
+                seen.append(worker.clock((table, mirror))[0].copy())
+        asked = worker._session.client.traffic()
+        assert asked == (0, 0) or worker.num_shards == 1
+        assert 0 < len(mirror.changed) <= 2 * workers
+        np.testing.assert_array_equal(mirror.values, table.pull())
+        return seen
+
+    assert_same(*on_both(lambda store: store.matrix("rows", 400, 3), work, workers))
+
+
+def test_a_step_refuses_the_mirror_of_another_table():
+    with ps.ParameterStore(placement="workers") as store:
+        store.array("a", 3)
+        store.array("b", 2)
+        with pytest.raises(ps.ArgumentError, match="only beside its own table"):
+            store.run(None, lambda worker, _: worker.clock((worker.table("a"), worker.table("b").mirror())), 2)
+
+
+def column_sums(memory, sums, argument):
+    return sums.sum(axis=0)
+
+
+def one_row(memory, argument):
+    return np.ones((1, 1))
+
+
+@pytest.mark.parametrize("placement", ["driver", "workers"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda route, rank: route.send(column_sums, np.ones((2, 1))),
+        lambda route, rank: route.send(column_sums, np.ones((50, 1 + rank))),
+        lambda route, rank: route.fetch(one_row),
+    ],
+)
+def test_a_route_refuses_rows_of_the_wrong_shape(placement, call):
+    with ps.ParameterStore(placement=placement) as store, pytest.raises(ps.ArgumentError, match="one row for each key"):
+        store.run(None, lambda worker, _: call(worker.route(np.arange(50)), worker.rank), 2)
+
+
 def bytes_a_step(resolves):
     def work(worker, batches):
         table = worker.keyed("w")

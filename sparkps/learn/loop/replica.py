@@ -89,19 +89,21 @@ class _ParameterCopy:
         return self._values.reshape(self._shape)
 
     def receive(self, pulled: Array) -> None:
-        """Take the whole table's values, in place of the local steps."""
+        """Take the whole table's values, in place of the local steps. Any mirror has just been refreshed."""
+        if self.mirror is not None:
+            self._receive_changes(self.mirror)
+            return
         self._pulled = pulled.reshape(len(pulled), -1)
         self._values = self._pulled
         if self._local is not None:
             self._local.weights[:] = self._pulled
         self._stepped = []
 
-    def refresh(self) -> None:
-        """Fetch the changed rows through the mirror, and undo the local steps."""
-        assert self.mirror is not None
-        self._pulled = self.mirror.refresh().reshape(self._values.shape)
+    def _receive_changes(self, mirror: Mirror) -> None:
+        """Take the rows that the mirror's last refresh fetched, and undo the local steps."""
+        self._pulled = mirror.values.reshape(self._values.shape)
         stepped = self._stepped_rows()
-        rows = slice(None) if stepped is None else np.concatenate([self.mirror.changed, stepped])
+        rows = slice(None) if stepped is None else np.concatenate([mirror.changed, stepped])
         self._values[rows] = self._pulled[rows]
         if self._local is not None:
             self._local.weights[rows] = self._pulled[rows]
@@ -266,25 +268,13 @@ class Replica:
 
     def clock(self, extra: Table | None) -> Array | None:
         """End the step and take the new model. Return the values of `extra`, which is pulled in the same round trip."""
-        tables = [parameter.table for parameter in self._unmirrored()]
-        if extra is not None:
-            tables.insert(0, extra)
-        pulled = list(self._worker.clock(*((table, None) for table in tables)))
-        extra_values = None if extra is None else pulled.pop(0)
-        self._receive(pulled)
-        return extra_values
+        pulls = [(parameter.table, parameter.mirror) for parameter in self._parameters.values()]
+        pulled = self._worker.clock(*pulls, *([] if extra is None else [(extra, None)]))
+        for parameter, values in zip(self._parameters.values(), pulled, strict=False):
+            parameter.receive(values)
+        return None if extra is None else pulled[-1]
 
     def pull(self) -> None:
         """Take the model as the store has it, without ending a step."""
-        self._receive([parameter.table.pull() for parameter in self._unmirrored()])
-
-    def _unmirrored(self) -> list[_ParameterCopy]:
-        return [parameter for parameter in self._parameters.values() if parameter.mirror is None]
-
-    def _receive(self, pulled: list[Array]) -> None:
-        """Take the values of the parameters that have no mirror, and refresh the others."""
-        for parameter, values in zip(self._unmirrored(), pulled, strict=True):
-            parameter.receive(values)
         for parameter in self._parameters.values():
-            if parameter.mirror is not None:
-                parameter.refresh()
+            parameter.receive(parameter.table.pull() if parameter.mirror is None else parameter.mirror.refresh())
