@@ -66,10 +66,7 @@ class DeferringClient(Client):
         checksum: Callable[[], int] = int,
     ) -> Answers:
         """Add one write to this step's transaction, then read."""
-        self.check_open()
-        self.started = True
-        if not self.replaying:
-            self._check_order(protocol.tables_of(writes[0][0]))
+        if self._may_stage(protocol.tables_of(writes[0][0])):
             self._hold(writes)
         return self.read(reads, into) if reads else []
 
@@ -105,6 +102,14 @@ class DeferringClient(Client):
         """End the connections. The worker can commit nothing after that."""
         self._failure = self._failure or UnreachableError("its connection to the store broke")
         super().disconnect()
+
+    def _may_stage(self, tables: str | list[str]) -> bool:
+        """Check a write to these tables, and say whether it counts."""
+        self.check_open()
+        self.started = True
+        if not self.replaying:
+            self._check_order(tables)
+        return not self.replaying
 
     def _check_order(self, tables: str | list[str]) -> None:
         """Refuse a server function on a table that this step has pushed to, since it would run before that push."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparkps.jit import Array
 from sparkps.kernels.key_maps import Cut, Union
-from sparkps.kernels.keys import BUCKETS, bucket_owners, group, owners
+from sparkps.kernels.keys import bucket_count, bucket_owners, group, owners
 from sparkps.store.collectives import ByRank, Combiner
 from sparkps.store.functions import pack, unpack
 
@@ -56,7 +56,7 @@ class KeyRoute(abc.ABC):
 
 def by_bucket(keys: Array, union: Union, shards: int) -> tuple[Array, Union]:
     """Return a shard's distinct keys in the order of their buckets, and their union in that order."""
-    buckets = max(BUCKETS, shards)
+    buckets = bucket_count(shards)
     order, _ = group(owners(keys, buckets), buckets)
     return keys[order].astype(np.int64), union.reordered(order)
 

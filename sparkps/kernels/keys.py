@@ -7,7 +7,7 @@ import numpy as np
 from sparkps.errors import LimitError
 from sparkps.jit import Array, kernel, mix, prefetch
 
-BUCKETS = 64  # ranges of hashes, for `bucket_owners`
+_BUCKETS = 64  # ranges of hashes, for `bucket_owners`
 _AHEAD = 16  # keys between a prefetch and its use
 
 
@@ -210,9 +210,14 @@ def owners(keys: Array, shards: int) -> Array:
     return result
 
 
+def bucket_count(shards: int) -> int:
+    """Return the number of buckets: 64, or one for each shard if there are more."""
+    return max(_BUCKETS, shards)
+
+
 def bucket_owners(keys: Array, shards: int) -> Array:
-    """Return each key's shard, where shards own whole buckets: 64 of them, or one each if there are more shards."""
-    buckets = max(BUCKETS, shards)
+    """Return each key's shard, where shards own whole buckets."""
+    buckets = bucket_count(shards)
     first_buckets = np.arange(1, shards) * buckets // shards  # of every shard but the first
     return np.searchsorted(first_buckets, owners(keys, buckets), side="right")
 

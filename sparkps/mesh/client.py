@@ -101,14 +101,6 @@ class MeshClient(DeferringClient):
             self._links = [_LazyLink(self.address, index, self.client_id) for index in range(self.shards)]
             self._links[self._shard.index] = DirectLink(self._shard, self.client_id)
 
-    def _may_stage(self, tables: str | list[str]) -> bool:
-        """Check a write to these tables, and say whether it counts."""
-        self.check_open()
-        self.started = True
-        if not self.replaying:
-            self._check_order(tables)
-        return not self.replaying
-
     def _count_staged(self, size: int) -> None:
         self._held_bytes += size
         limit = self.address.settings.max_staged_bytes

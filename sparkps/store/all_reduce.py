@@ -13,7 +13,7 @@ import numpy as np
 from sparkps.errors import ArgumentError
 from sparkps.jit import Array
 from sparkps.store import checked_arithmetic
-from sparkps.store.collectives import Reduction
+from sparkps.store.collectives import Reduction, to_first_shard
 
 _SPLIT_FROM = 1 << 14  # values, from which all shards share the work
 
@@ -23,7 +23,7 @@ def cut(part: Sequence[Any], bounds: Sequence[int]) -> list[Any]:
     is_merged = len(part) == 3
     size = len(part[2][0] if is_merged else part[1])
     if size < _SPLIT_FROM:
-        return [part] + [None] * (len(bounds) - 2)
+        return to_first_shard(part, bounds)
     starts = [size * (bound - bounds[0]) // (bounds[-1] - bounds[0]) for bound in bounds]
     slices = [slice(start, stop) for start, stop in pairwise(starts)]
     if is_merged:

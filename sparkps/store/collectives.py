@@ -50,6 +50,11 @@ class Reduction(NamedTuple):
     any_order: bool = False
 
 
+def to_first_shard(value: Any, bounds: Sequence[int]) -> list[Any]:
+    """Give the whole value to the first run of shards. This is the `cut` of a reduction whose values are small."""
+    return [value] + [None] * (len(bounds) - 2)
+
+
 @dataclass(frozen=True)
 class Merging:
     """A function for `worker.combine` whose parts a shard may merge as they arrive. The fields are a `Reduction`'s."""

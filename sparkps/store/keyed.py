@@ -69,10 +69,10 @@ class KeyedPartition(Partition):
         if create and self.spec.admit_after == 1:
             rows = self.locate(keys)
             self._pulled.keep(keys, rows)
-            return self._gather(rows)
+            return self.read_rows(rows)
         rows = self._index.find(keys)
         absent = rows < 0
-        values = self._gather(np.maximum(rows, 0))
+        values = self.read_rows(np.maximum(rows, 0))
         first = np.empty((absent.sum(), self.spec.columns), self.spec.dtype)
         self._first_values(first, keys[absent].astype(np.int64))
         values[absent] = first

@@ -94,11 +94,13 @@ class Partition:
             create: Whether a keyed table makes the rows that it lacks. Otherwise it gives what they would
                 start as.
         """
-        return self._gather(self.locate(keys))
+        return self.read_rows(self.locate(keys))
 
     def read_rows(self, rows: Array) -> Array:
         """Return a copy of the weights of rows that `locate` has given."""
-        return self._gather(rows)
+        values = np.empty((len(rows), self.spec.columns), self.spec.dtype)
+        _gather(self.cells, rows, values)
+        return values
 
     def copy_on_write_view(self) -> Array:
         """Return all weights as a copy-on-write view: a write while the caller holds it goes to new memory."""
@@ -117,7 +119,7 @@ class Partition:
         if since >= self._renewed_at:
             rows = np.flatnonzero(self._versions[: self.size] > since)
             if len(rows) < self.size or self.spec.rows is None:
-                values = self._gather(rows)
+                values = self.read_rows(rows)
                 return {"version": self._version, "whole": False, "keys": self.keys[rows], "values": values}
         keys = self.keys.copy() if self.spec.rows is None else None
         return {"version": self._version, "whole": True, "keys": keys, "values": self.copy_on_write_view()}
@@ -162,7 +164,7 @@ class Partition:
             self._views = []
         if self._versions is None:
             return None
-        return self.weights.copy() if rows is None else self._gather(rows)
+        return self.weights.copy() if rows is None else self.read_rows(rows)
 
     def end_write(self, rows: Array | None, before: Array | None) -> None:
         """Note, for mirrors, which rows the write changed."""
@@ -207,11 +209,6 @@ class Partition:
     def _pushed(self, keys: Array) -> Array:
         """Return the rows of a push's keys."""
         return self.locate(keys)
-
-    def _gather(self, rows: Array) -> Array:
-        values = np.empty((len(rows), self.spec.columns), self.spec.dtype)
-        _gather(self.cells, rows, values)
-        return values
 
     def _first_values(self, values: Array, keys: Array) -> None:
         if isinstance(self.spec.init, Initializer):

@@ -23,7 +23,7 @@ from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.resume_log import ResumeLog
-from sparkps.store.collectives import ByRank, Combiner, CombinerState, Reduction
+from sparkps.store.collectives import ByRank, Combiner, CombinerState, Reduction, to_first_shard
 from sparkps.store.functions import pack
 
 _PAIRS = 40  # the history's length
@@ -181,10 +181,6 @@ class _LocalWorker:
         return answer if isinstance(answer, ByRank) else [answer]
 
 
-def _to_first_shard(loss: float, bounds: Sequence[int]) -> list[float | None]:
-    return [loss] + [None] * (len(bounds) - 2)
-
-
 def _sum_losses(memory: dict[str, Any], losses: list[float]) -> float:
     return _in_order(losses)
 
@@ -195,7 +191,7 @@ def _in_order(losses: list[float]) -> float:
 
 
 # Unlike `all_reduce`, it takes the infinite loss of a step that is far too long.
-_SUM_LOSSES = Reduction(_to_first_shard, _in_order, _sum_losses, _in_order)
+_SUM_LOSSES = Reduction(to_first_shard, _in_order, _sum_losses, _in_order)
 
 
 class _Search:

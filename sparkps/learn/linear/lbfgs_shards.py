@@ -19,7 +19,7 @@ from sparkps.client.key_route import KEYS
 from sparkps.errors import DataError
 from sparkps.jit import Array, kernel
 from sparkps.kernels.algebra import dot
-from sparkps.kernels.keys import BUCKETS, KeyIndex, owners
+from sparkps.kernels.keys import KeyIndex, bucket_count, owners
 from sparkps.learn.linear.batches import MOMENT_COLUMNS, SQUARES
 from sparkps.learn.linear.problem import Problem
 from sparkps.store.collectives import Reduction
@@ -50,7 +50,7 @@ def begin(memory: dict[str, Any], sums: Array, argument: list[Any]) -> Array:
     moments, start = np.hsplit(sums, [MOMENT_COLUMNS])
     if not start.shape[1]:
         start = np.zeros((len(keys), columns))
-    sizes = np.bincount(owners(keys, max(BUCKETS, shards)))
+    sizes = np.bincount(owners(keys, bucket_count(shards)))
     bounds = np.append(0, np.cumsum(sizes[sizes > 0]))
     state = _first_state(problem, keys, moments, start, bounds * columns)
     memory.update(state=state, weight=problem.weight, columns=columns)

@@ -1,13 +1,13 @@
 """Summing arrays of integers over all workers, where most are zero. Only the others travel."""
 
-from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
-from sparkps.store.collectives import Reduction
+from sparkps.store.collectives import Reduction, to_first_shard
 
 
 def summed(worker: Worker, arrays: list[Array]) -> list[Array]:
@@ -29,10 +29,6 @@ def _non_zeros(counters: Array) -> Array:
     return np.array([positions, counters[positions]])
 
 
-def _to_first_shard(value: Array, bounds: Sequence[int]) -> list[Array | None]:
-    return [value, *[None] * (len(bounds) - 2)]
-
-
 def _merge(pieces: list[Array]) -> Array:
     positions, values = np.concatenate(pieces, axis=1)
     counters = np.zeros(positions.max(initial=0) + 1, np.int64)
@@ -51,8 +47,4 @@ def sum_counters(memory: dict[str, Any], pieces: list[Array]) -> Array:
     return _merge(pieces)
 
 
-def _only(answers: list[Array]) -> Array:
-    return answers[0]
-
-
-_SUM = Reduction(_to_first_shard, _merge, sum_counters, _only, any_order=True)
+_SUM = Reduction(to_first_shard, _merge, sum_counters, itemgetter(0), any_order=True)
