@@ -12,6 +12,17 @@ PREFIX = "spark.sparkps."
 
 
 @dataclass(frozen=True)
+class ExecutorMemory:
+    """What Spark's own settings say about an executor's memory, in bytes."""
+
+    jvm: int = 0  # its heap, and what Spark takes off the heap
+    beside_jvm: int | None = None  # what a cluster manager allows its Python processes
+    cores: int | None = None  # None for all of its machine's
+    task_cpus: float = 1.0
+    encrypts_disk: bool = False  # whether Spark encrypts what it spills
+
+
+@dataclass(frozen=True)
 class Settings:
     """The settings of one store, with their defaults.
 
@@ -31,10 +42,12 @@ class Settings:
     checkpoint_interval: float = 10.0
     max_table_bytes: int | None = None  # on each shard; None for its fraction of the memory
     max_model_bytes: int | None = None  # None for what `spark.driver.maxResultSize` allows
+    worker_memory: int | None = None  # None for a fraction of what the worker's container leaves it
     max_connections: int = 4096  # to each shard
     tls_certificate: str = ""  # a path; without one, no TLS
     tls_key: str = ""  # a path; without one, the key is in the certificate's file
     encrypted_by: str = ""  # the property by which Spark encrypts its own traffic, so that the store must too
+    executor: ExecutorMemory = ExecutorMemory()
 
     def __post_init__(self) -> None:
         require(self.tls_certificate or not self.tls_key, f"{PREFIX}tlsKey is set, but {PREFIX}tlsCertificate isn't")
@@ -141,6 +154,7 @@ PROPERTIES: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "maxStagedBytes": ("max_staged_bytes", _bytes, "8g"),
     "maxTableBytes": ("max_table_bytes", _bytes, "16g"),
     "maxModelBytes": ("max_model_bytes", _bytes, "1g"),
+    "workerMemory": ("worker_memory", _bytes, "2g"),
     "maxConnections": ("max_connections", _positive_count, "4096"),
     "tlsCertificate": ("tls_certificate", str, "/etc/sparkps/certificate.pem"),
     "tlsKey": ("tls_key", str, "/etc/sparkps/key.pem"),

@@ -26,6 +26,7 @@ from sparkps.errors import (
     LostError,
     RouteError,
     SparkPSError,
+    StorageError,
     UnreachableError,
     WorkerError,
 )
@@ -167,7 +168,7 @@ def _describe(error: Exception, who: str) -> dict[str, str]:
         return errors.describe(error)
     if isinstance(error, UnreachableError):
         return errors.describe(LostError(f"{who} {error}"))
-    if isinstance(error, DataError | DivergedError | WorkerError | DeadlineError):
+    if isinstance(error, DataError | DivergedError | WorkerError | DeadlineError | StorageError):
         return errors.describe(error)
     trace = "".join(traceback.format_exception(error)).rstrip()
     if isinstance(error, SparkPSError):

@@ -34,6 +34,7 @@ class Worker:
     Attributes:
         rank: This worker's number, from 0 to `size - 1`. In `map_partitions`, the index of its partition.
         size: The number of workers. In `map_partitions`, the number of partitions.
+        memory: The worker's budget for rows. `memory.hold` keeps rows for several passes, and spills what exceeds it.
 
     Examples:
         >>> import sparkps as ps
@@ -51,6 +52,7 @@ class Worker:
     def __init__(self, session: WorkerSession) -> None:
         self.rank = session.rank
         self.size = session.size
+        self.memory = session.memory
         self._session = session
         self._client = session.client
         self._job = session.assignment.job
@@ -121,8 +123,8 @@ class Worker:
         must make the same calls of `resolve`, and all must push with the n-th stand-in in the same steps.
 
         It saves something only with `placement="workers"`, and only for tables of floats without `admit_after`,
-        `max_age` or error feedback. It makes the keys' rows at once. A worker keeps up to 1 GiB for it, and further
-        keys travel as usual.
+        `max_age` or error feedback. It makes the keys' rows at once. What a worker keeps for it counts against its
+        `memory`, and spills with its rows.
 
         Args:
             table: A handle from this worker.

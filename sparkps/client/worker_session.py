@@ -22,12 +22,14 @@ from sparkps.client.shard_collectives import ShardCollectives
 from sparkps.client.table import Table, handle_for
 from sparkps.client.transfers import Pull, Selection
 from sparkps.errors import require
+from sparkps.io.spill import RowMemory
 from sparkps.jit import Array
 from sparkps.store import protocol
 from sparkps.store.all_reduce import ALL_REDUCE
 from sparkps.store.buffers import size_of
 from sparkps.store.collectives import Combiner, Reduction
 from sparkps.store.functions import pack, portable, unpack
+from sparkps.store.memory_limit import row_budget
 from sparkps.store.protocol import Answers, Operation
 from sparkps.store.resume_state import Residuals, StepState, WorkerRecord, WorkerStart
 from sparkps.store.spec import TableSpec
@@ -61,6 +63,8 @@ class WorkerSession:
         )
         self.store_client = self.client
         self.batches = Batches(source, rank, assignment.digest, assignment.ordered)
+        settings = assignment.address.settings
+        self.memory = RowMemory(row_budget(settings), may_spill=not settings.executor.encrypts_disk)
         self.replay: Replay | None = None  # while the function takes its committed steps again
         self._collectives = ShardCollectives(self.client, assignment.job, rank, bool(assignment.local))
         self.discarded: set[str] = set()  # the tables that nothing reads after the run
@@ -97,6 +101,7 @@ class WorkerSession:
 
     def close(self) -> None:
         """Free what the session holds beside `store_client`."""
+        self.memory.close()
 
     # Tables
 
@@ -312,6 +317,8 @@ class WorkerSession:
         sent, received = self.client.traffic()
         timings = self.client.timings
         counts = {**timings.counts, "bytes sent": sent, "bytes received": received}
+        if self.memory.spilled_bytes:
+            counts["bytes spilled"] = self.memory.spilled_bytes
         spent = timings.nanoseconds()
         spans = timings.spans() if self.in_run else None
         return Outcome(result, spent, counts, portable(self._report), spans, self._metrics.added)

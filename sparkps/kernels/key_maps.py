@@ -22,11 +22,6 @@ class Cut:
             order, starts = group(piece_of_row, count)
             self._indices = np.split(order.astype(np.uint32), starts[1:-1])
 
-    @property
-    def nbytes(self) -> int:
-        """The memory that it takes."""
-        return sum(indices.nbytes for indices in self._indices)
-
     def pieces(self, rows: Array) -> list[Array]:
         """Return each piece of the rows. A lone piece is the array itself."""
         _require_rows([rows], [self._size])
@@ -62,11 +57,6 @@ class Union:
         indices = [slice(index.size) if index.size == len(first) else first.astype(np.uint32)]
         indices += [index.add(keys).astype(np.uint32) for keys in lists[1:]]
         return index.keys.astype(np.result_type(*{keys.dtype for keys in lists})), Union(index.size, indices)
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that it takes."""
-        return sum(indices.nbytes for indices in self._indices if not isinstance(indices, slice))
 
     def reordered(self, order: Array) -> "Union":
         """Return the union whose distinct keys are `keys[order]`."""

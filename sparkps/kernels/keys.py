@@ -23,6 +23,13 @@ class KeyIndex:
         self._slots = np.empty(0, np.int32)
         self._reserve(max(expected, 16))
 
+    @staticmethod
+    def of(keys: Array) -> "KeyIndex":
+        """Return the index that finds the positions of some distinct keys."""
+        index = KeyIndex(len(keys))
+        index.add(keys)
+        return index
+
     @property
     def keys(self) -> Array:
         """The key of each row."""

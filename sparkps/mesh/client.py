@@ -73,7 +73,7 @@ class MeshClient(DeferringClient):
         """Keep a push to resolved keys. The caller may reuse `rows`."""
         if not self._may_stage(spec.reference):
             return
-        pieces: list[Any] = keys.path.cuts[0].pieces(rows)
+        pieces: list[Any] = keys.maps.cuts[0].pieces(rows)
         if spec.codec:
             position = self.position()
             with self.timings.phase("encode"):

@@ -5,7 +5,7 @@ Each stage joins the lists of keys that meet, so a key that many workers have re
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ def cut_by_owner(stage: Stage, owners: Array) -> Cut:
     return Cut(group_of_shard.take(owners), groups)
 
 
+class KeyMaps(NamedTuple):
+    """How the stages have cut and joined some keys, by the stages' depths."""
+
+    cuts: dict[int, Cut]
+    unions: dict[int, Union]
+
+
 class KeyPath(Flow):
     """The flow that takes keys to their shards, and remembers how each stage has cut and joined them.
 
@@ -43,9 +50,9 @@ class KeyPath(Flow):
         self._owners_of = owners_of
 
     @property
-    def nbytes(self) -> int:
-        """The memory that the path takes, without its keys."""
-        return sum(cut.nbytes for cut in self.cuts.values()) + sum(union.nbytes for union in self.unions.values())
+    def maps(self) -> KeyMaps:
+        """All that rows need to follow the path."""
+        return KeyMaps(self.cuts, self.unions)
 
     def cut(self, stage: Stage) -> Sequence[Any]:
         """Cut the keys by their shards' groups."""
@@ -60,19 +67,19 @@ class KeyPath(Flow):
 class RowsOut(Flow):
     """Rows that follow a path to the shards, and are summed by key in each stage. They travel in their own type."""
 
-    def __init__(self, path: KeyPath, rows: Array) -> None:
+    def __init__(self, maps: KeyMaps, rows: Array) -> None:
         self.rows = rows  # in the end the float64 sums, for the shard's keys
-        self._path = path
+        self._maps = maps
         self._dtype = rows.dtype
 
     def cut(self, stage: Stage) -> Sequence[Any]:
         """Cut the rows as their keys were."""
         with np.errstate(over="ignore"):  # The shard finds what doesn't fit.
-            return self._path.cuts[stage.depth].pieces(self.rows.astype(self._dtype, copy=False))
+            return self._maps.cuts[stage.depth].pieces(self.rows.astype(self._dtype, copy=False))
 
     def merge(self, stage: Stage, pieces: list[Any]) -> None:
         """Sum the rows in the senders' order."""
-        self.rows = self._path.unions[stage.depth].sum(pieces)
+        self.rows = self._maps.unions[stage.depth].sum(pieces)
 
 
 class RowsBack(Flow):
@@ -80,17 +87,17 @@ class RowsBack(Flow):
 
     rows: Array  # in the end, for this worker's keys
 
-    def __init__(self, path: KeyPath, read: Callable[[], Array]) -> None:
-        self._path = path
+    def __init__(self, maps: KeyMaps, read: Callable[[], Array]) -> None:
+        self._maps = maps
         self._read = read
 
     def split(self, stage: Stage) -> Sequence[Any]:
         """Give each sender the rows of its keys."""
-        return self._path.unions[stage.depth].spread(self._read() if stage.is_last else self.rows)
+        return self._maps.unions[stage.depth].spread(self._read() if stage.is_last else self.rows)
 
     def join(self, stage: Stage, answers: list[Any]) -> None:
         """Put the groups' rows in the order of the keys."""
-        self.rows = self._path.cuts[stage.depth].joined(answers)
+        self.rows = self._maps.cuts[stage.depth].joined(answers)
 
 
 class MeshRoute(KeyRoute):
@@ -99,8 +106,9 @@ class MeshRoute(KeyRoute):
     def __init__(self, run: Callable[[str, Callable[[], Flow]], Any], shard: WorkerShard, keys: Array) -> None:
         self._run = run
         self._shard = shard
-        self._path: _RoutePath = run("route()", lambda: _RoutePath(shard, keys))
-        self.firsts = self._path.firsts
+        path: _RoutePath = run("route()", lambda: _RoutePath(shard, keys))
+        self._maps = path.maps
+        self.firsts = path.firsts
 
     def send(self, fn: Receiver, rows: Array, argument: Any = None) -> Array:
         """Sum the rows in stages, and gather the shards' arrays."""
@@ -108,12 +116,12 @@ class MeshRoute(KeyRoute):
         def receive(sums: Array) -> Any:
             return self._shard.run(fn, sums, argument)
 
-        answers: Array = self._run(name_of(fn), lambda: _Send(self._path, rows, receive)).answer
+        answers: Array = self._run(name_of(fn), lambda: _Send(self._maps, rows, receive)).answer
         return answers
 
     def fetch(self, fn: Provider, argument: Any = None) -> Array:
         """Bring the shards' rows back in stages."""
-        rows: Array = self._run(name_of(fn), lambda: RowsBack(self._path, lambda: self._shard.run(fn, argument))).rows
+        rows: Array = self._run(name_of(fn), lambda: RowsBack(self._maps, lambda: self._shard.run(fn, argument))).rows
         return rows
 
 
@@ -146,8 +154,8 @@ class _Send(RowsOut):
 
     answer: Array
 
-    def __init__(self, path: KeyPath, rows: Array, receive: Callable[[Array], Array]) -> None:
-        super().__init__(path, rows)
+    def __init__(self, maps: KeyMaps, rows: Array, receive: Callable[[Array], Array]) -> None:
+        super().__init__(maps, rows)
         self._receive = receive
 
     def split(self, stage: Stage) -> Sequence[Any]:

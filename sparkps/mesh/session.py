@@ -15,6 +15,7 @@ from sparkps.client.mirror import Mirror
 from sparkps.client.table import Table
 from sparkps.client.worker_session import Pulls, WorkerSession
 from sparkps.errors import ArgumentError, require
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.mesh import connecting, snapshots
 from sparkps.mesh.calls import AnyFlow, Call, Calls
@@ -23,7 +24,7 @@ from sparkps.mesh.collectives import CombineFlow, ReduceFlow
 from sparkps.mesh.heartbeat import HeartbeatThread
 from sparkps.mesh.key_paths import KeyPath, MeshRoute
 from sparkps.mesh.peers import Peers
-from sparkps.mesh.resolved import ResolvedKeys, can_resolve
+from sparkps.mesh.resolved import Resolution, ResolvedKeys, can_resolve
 from sparkps.mesh.rounds import Flow, Rounds
 from sparkps.mesh.step import CHANGED_PULL, LISTED_PULL, RESOLVED_PULL, WHOLE_PULL, Label, StepFlow
 from sparkps.store import protocol
@@ -33,10 +34,9 @@ from sparkps.store.heartbeats import Heartbeat
 from sparkps.store.resume_state import SnapshotPart, StepState, WorkerRecord, WorkerStart
 from sparkps.store.spec import TableSpec
 
-RESOLVED_BYTES = 1 << 30  # that a worker keeps of resolved keys; further keys travel with every step
 _CLOCK = Call("clock()")
 _PULL = Call("pull()")
-_SNAPSHOT, _PENDING, _FULL = 1, 2, 4  # flags: one is due; a worker has left pushes; one can resolve no more keys
+_SNAPSHOT, _PENDING = 1, 2  # flags: one is due; a worker has left pushes
 
 
 class MeshPlan(NamedTuple):
@@ -58,7 +58,7 @@ class MeshSession(WorkerSession):
         self._open = contextlib.ExitStack()
         self._peers: Peers | None = None
         self._resolved: list[ResolvedKeys] = []
-        self._resolved_bytes = 0
+        self._resolutions: SpillList[Resolution] = self.memory.hold()
         self._unsaved_state: dict[str, Any] = {}  # what the steps since the last snapshot have remembered
         self._unsaved_metrics = WorkerRecord()
         self._is_done = False  # whether every push of the function is in
@@ -127,6 +127,7 @@ class MeshSession(WorkerSession):
     def close(self) -> None:
         """End the connections, and free the shard."""
         self._open.close()
+        super().close()
 
     # Tables
 
@@ -142,23 +143,18 @@ class MeshSession(WorkerSession):
         self._call(Call("keyed()", spec), Flow)
 
     def resolve(self, table: Table, keys: ArrayLike) -> ArrayLike:
-        """Take the keys to their shards, unless the table doesn't allow that or the workers keep too many already."""
+        """Take the keys to their shards, unless the table doesn't allow that."""
         spec = table.spec
-        if not can_resolve(spec) or self._resolved_bytes > RESOLVED_BYTES:
+        if not can_resolve(spec):
             return keys
         checked, _ = check_keys(spec, keys)
         assert checked is not None
         with self.client.lock(), self.client.guard():
             new_path = partial(KeyPath, checked, partial(spec.owners, shards=self.size))
-            is_full = self._resolved_bytes + checked.nbytes > RESOLVED_BYTES
-            path, flags = self._calls.make(Call("resolve()"), new_path, _FULL if is_full else 0)
-            if flags & _FULL:
-                self._resolved_bytes = RESOLVED_BYTES + 1
-                return keys
+            path, _ = self._calls.make(Call("resolve()"), new_path)
             with self.client.timings.phase("push"), self._shard.lock, self._shard.aggregating():
-                resolved = ResolvedKeys(len(self._resolved), keys, path, self._shard, spec)
+                resolved = ResolvedKeys(self._resolutions, checked, path, self._shard, spec)
         self._resolved.append(resolved)
-        self._resolved_bytes = min(self._resolved_bytes + resolved.nbytes, RESOLVED_BYTES)
         return resolved
 
     # Steps

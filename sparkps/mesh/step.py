@@ -101,7 +101,7 @@ class StepFlow(Flow):
         if kind == RESOLVED_PUSH:
             return ResolvedPush(partition.spec, self._resolved[number], given or ())
         if kind == RESOLVED_PULL:
-            return RowsBack(self._resolved[number].path, partial(self._read_resolved, partition, number))
+            return RowsBack(self._resolved[number].maps, partial(self._read_resolved, partition, number))
         if kind == PUSHES:
             return Pushes(shard, table, given or ())
         if kind == WHOLE_PULL:
@@ -202,7 +202,8 @@ class _ListedPull(RowsBack):
                 shard.tables.check_growth(partition, path.keys)
                 return partition.read(path.keys)
 
-        super().__init__(path, read)
+        super().__init__(path.maps, read)  # They fill as the path is taken.
+        self._path = path
 
     def cut(self, stage: Stage) -> Sequence[Any]:
         return self._path.cut(stage)

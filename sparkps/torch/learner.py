@@ -13,7 +13,7 @@ from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.errors import require
 from sparkps.kernels.keys import seed_of
-from sparkps.learn.loop.examples import Examples
+from sparkps.learn.loop.examples import Examples, HeldExamples
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.trainable import Arrays
 from sparkps.torch import state
@@ -39,7 +39,7 @@ class ModuleSpec:
     tables: dict[str, str]  # the table of each embedding layer, by the layer's path
     plan: Plan
 
-    def __call__(self, worker: Worker, examples: Examples) -> "ModuleLearner":
+    def __call__(self, worker: Worker, examples: HeldExamples) -> "ModuleLearner":
         """Return a worker's learner."""
         return ModuleLearner(self, worker, examples)
 
@@ -47,7 +47,7 @@ class ModuleSpec:
 class ModuleLearner:
     """One worker's copy of the module and the loss, as a `Learner`."""
 
-    def __init__(self, spec: ModuleSpec, worker: Worker, examples: Examples) -> None:
+    def __init__(self, spec: ModuleSpec, worker: Worker, examples: HeldExamples) -> None:
         companions = [spec.loss, spec.evaluate, spec.hooks]
         module, (self._loss, self._evaluate, hooks) = copy_with(spec.module, companions, rows=True)
         self._module = module
@@ -69,7 +69,9 @@ class ModuleLearner:
 
         plan = spec.plan
         joins_batches = plan.lockstep and plan.window == 1 and plan.reduce == "mean" and worker.size > 1
-        ignores_labels = isinstance(examples.labels, np.ndarray) and float(examples.labels.min()) <= IGNORED
+        ignores_labels = any(
+            isinstance(own.labels, np.ndarray) and float(own.labels.min()) <= IGNORED for own in examples
+        )
         self._rescaler = LossRescaler(worker, joins_batches, ignores_labels)
         self._random = torch.default_generator
         if device.type == "cuda":

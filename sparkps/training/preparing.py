@@ -8,10 +8,12 @@ from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError, require
 from sparkps.learn.loop.columns import InputColumns
-from sparkps.learn.loop.examples import Examples, InputTypes, Reading
+from sparkps.learn.loop.examples import Examples, InputTypes, Loaded, Reading
 from sparkps.learn.loop.rounding import RoundingReport
 from sparkps.learn.loop.trainer import Inputs
 from sparkps.learn.loop.user_arrays import array_names, from_arrays, rounding_reports
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 Columns = str | Sequence[str]
+_CHUNK_VALUES = 1 << 18  # of a user's arrays, that a worker takes at a time
 
 
 class TrainingData(NamedTuple):
@@ -46,7 +49,7 @@ def prepared(data: TrainingData, types: InputTypes) -> Iterator[tuple[DataFrame 
     held_out = _read_validation(data, list(columns.inputs), types)
     validation = held_out and broadcast(rows.sparkSession, held_out)  # Only the worker that validates loads it.
     try:
-        yield rows, Inputs(columns.read, columns.names, validation)
+        yield rows, Inputs(columns.load, columns.names, validation)
     finally:
         if validation:
             validation.destroy()
@@ -61,9 +64,11 @@ def _from_arrays(data: TrainingData, types: InputTypes) -> tuple[Examples, Input
     return examples, Inputs(read, names, validation)
 
 
-def _read_arrays(reports: list[RoundingReport], source: Iterable[Examples], worker: Worker) -> Reading:
+def _read_arrays(reports: list[RoundingReport], source: Iterable[Examples], worker: Worker) -> Loaded:
     (examples,) = source
-    return Reading(examples, reports)
+    rows = max(1, _CHUNK_VALUES * examples.size // max(1, sum(matrix.size for matrix in examples.matrices)))
+    parts = (np.arange(start, min(start + rows, examples.size)) for start in range(0, examples.size, rows))
+    return Loaded(worker.memory.hold(map(examples.take, parts)), reports)
 
 
 def _select(frame: DataFrame, data: TrainingData, types: InputTypes) -> tuple[DataFrame, InputColumns]:

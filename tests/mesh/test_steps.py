@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import sparkps as ps
-from sparkps.mesh import session
 from tests.net.test_tls import identity
 
 SIZES = [1, 2, 7, 18]  # one stage, uneven groups, and three stages
@@ -163,12 +162,10 @@ def bytes_a_step(resolves):
         return store.last_run.outcomes[0].counts["bytes sent"] / 50
 
 
-def test_resolved_keys_travel_once_unless_a_worker_keeps_too_many(monkeypatch):
+def test_resolved_keys_travel_once():
     values = 20_000 * 4  # half of them out, and the other half back
     assert bytes_a_step(resolves=True) < 1.05 * values
     assert bytes_a_step(resolves=False) > 2.9 * values
-    monkeypatch.setattr(session, "RESOLVED_BYTES", 1000)
-    assert bytes_a_step(resolves=True) > 2.9 * values
 
 
 @pytest.mark.parametrize("workers", SIZES)

@@ -12,7 +12,6 @@ from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import NUMBER, TEXT
 from sparkps.learn.data.local_frames import batches_of
 from sparkps.learn.data.reader import TrainingReader, read_chunk
-from sparkps.learn.data.source import BatchSource
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.trainer import Resources
 
@@ -28,6 +27,8 @@ def fit(
     nominal=None,
     threads=1,
     placement="driver",
+    memory=None,
+    batch_rows=None,
     **options,
 ):
     """Return the predictor and the history. `x` is a pandas frame of raw columns, or a matrix."""
@@ -43,8 +44,11 @@ def fit(
         table = table.append_column("validation", pa.array(validation))
         spec = replace(spec, validation="validation")
 
+    if batch_rows:
+        table = pa.Table.from_batches(table.to_batches(batch_rows))
+
     def train(spec):
-        with ps.ParameterStore(placement=placement, num_shards=shards) as store:
+        with ps.ParameterStore(placement=placement, num_shards=shards, settings={"workerMemory": memory}) as store:
             training = estimator._trainer(spec).start(store, Resources(threads))
             return training.collect(store.run(table, training.work, workers, estimator._consistency(), **options))
 
@@ -67,9 +71,9 @@ def read_for_training(x, features, workers=1):
     table = table.append_column("label", pa.array(np.zeros(len(table))))
 
     def work(worker, batches):
-        reader = TrainingReader(LabelSpec(features, "label"), summed=True)
-        chunks = [chunk.features for chunk in BatchSource(batches, reader.read)]
-        reader.finish(worker, 0)
+        reader = TrainingReader(worker, LabelSpec(features, "label"), summed=True)
+        chunks = [chunk.features for chunk in reader.read(batches)]
+        reader.finish(0)
         return chunks
 
     with ps.ParameterStore() as store:

@@ -3,6 +3,7 @@
 Batches come in the layout that `sparkps.learn.data.layout` describes. No row becomes a Python object.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError, PrecisionError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.learn.data.decoding import numbers, text_keys
 from sparkps.learn.data.features import Features, in_feature_order
@@ -88,22 +90,26 @@ class TrainingReader:
     `summed` says that the model takes weighted sums of the features.
     """
 
-    def __init__(self, spec: LabelSpec, summed: bool = False) -> None:
+    def __init__(self, worker: Worker, spec: LabelSpec, summed: bool = False) -> None:
         features = spec.features
+        self._worker = worker
         self._summed = summed
         self._features = features
-        self._targets = TargetReader(spec)
+        self._targets = TargetReader(worker, spec)
         self._precision = PrecisionCheck()
         self._width: int | None = None  # of the rows so far
         self._unique_counts: dict[int, UniqueCount] = {}
         if features.vector is None and len(features.text) == len(features.names):
             self._unique_counts = {position: UniqueCount() for position in features.text}
 
-    def read(self, batch: pa.RecordBatch) -> TrainingChunk | None:
-        """Return a batch's features without its rows of weight 0, or None if no row is left.
+    def read(self, batches: Iterable[pa.RecordBatch]) -> Iterator[TrainingChunk]:
+        """Yield each batch's features without its rows of weight 0, unless no row is left.
 
         Numbers are float32, or float64 if the features are `precise`. The reader keeps the labels until `finish`.
         """
+        return filter(None, (self._read_batch(batch) for batch in batches if batch.num_rows))
+
+    def _read_batch(self, batch: pa.RecordBatch) -> TrainingChunk | None:
         features = self._features
         batch, label_hashes = self._targets.read(batch)
         if not batch.num_rows:
@@ -119,12 +125,14 @@ class TrainingReader:
             count.add(text_keys(chunk.text[position], position))
         return TrainingChunk(chunk, label_hashes)
 
-    def finish(self, worker: Worker, entries: int) -> tuple[Targets, DatasetStats]:
+    def finish(self, entries: int) -> tuple[SpillList[Targets], DatasetStats]:
         """Agree with the other workers on the classes and the counts. This worker's rows have `entries` entries.
 
-        Raise `PrecisionError` if float32 has lost distinctions, so that the rows must be read again as `precise`.
+        The list has each chunk's targets. Raise `PrecisionError` if float32 has lost distinctions, so that the rows
+        must be read again as `precise`.
         """
-        targets, stats = self._targets.finish(worker, self._width, entries)
+        worker = self._worker
+        targets, stats = self._targets.finish(self._width, entries)
         coarse = self._precision.coarse_feature(worker, self._summed, regression=not stats.classes)
         if coarse is not None:
             raise PrecisionError(f"float32 can't tell the values of {self._features.name(coarse)!r} apart")

@@ -54,6 +54,18 @@ class Rows(NamedTuple):
         _take(self, rows.astype(np.int64, copy=False), offsets, keys, values)
         return Rows(offsets, keys[: offsets[-1]], values[: offsets[-1]])
 
+    def select(self, rows: Array | slice) -> "Rows":
+        """Return these rows, dense if they are. A slice is a view, and other sparse rows lose their zeros."""
+        if isinstance(rows, slice):
+            offsets = self.offsets[rows.start : rows.stop + 1]
+            entries = slice(offsets[0], offsets[-1])
+            return Rows(offsets - offsets[0], self.keys[entries], self.values[entries])
+        if not self.is_dense:
+            return self.take(rows)
+        matrix = np.empty((len(rows), self.offsets[1]), self.values.dtype)
+        _gather(self.values.reshape(self.size, -1), rows, matrix)
+        return Rows.dense(matrix)
+
     def explicit_values(self) -> Array:
         """Return a value for each entry, also where they are implicit ones."""
         return self.values if len(self.values) else np.ones(self.entries, self.values.dtype)
@@ -107,6 +119,20 @@ def _take(source: Rows, rows: Array, offsets: Array, keys: Array, values: Array)
                 values[out + j] = source.values[start + j]
                 has_zero |= source.values[start + j] == 0
         offsets[i + 1] = _drop_zeros(keys, values, out, out + length) if has_zero else out + length
+
+
+@kernel
+def _gather(source: Array, chosen: Array, matrix: Array) -> None:
+    """Copy the chosen rows. They lie at random, so the start and the end of each are fetched ahead."""
+    for i in range(len(chosen)):
+        ahead = chosen[min(i + _AHEAD, len(chosen) - 1)]
+        prefetch(source, ahead)
+        prefetch(source[ahead], _LINE)
+        prefetch(source[ahead], source.shape[1] - 1)
+        row = source[chosen[i]]
+        copy = matrix[i]
+        for j in range(len(row)):
+            copy[j] = row[j]
 
 
 @kernel

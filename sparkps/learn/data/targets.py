@@ -5,6 +5,7 @@ Batches carry them as `label` (float64; for classes also int64, decimal or text)
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels import exact_sums
 from sparkps.learn.data import classes
@@ -20,7 +22,7 @@ from sparkps.learn.data.classes import Classes
 from sparkps.learn.data.decoding import numbers, text_keys
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.rows import HASH_MULTIPLIER
-from sparkps.learn.data.weights import normalize
+from sparkps.learn.data.weights import WeightSums, normalized
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,27 @@ class DatasetStats(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """What one worker's rows are to be learned from, beside their features."""
+    """What some of a worker's rows are to be learned from, beside their features."""
 
     labels: Array  # float64 values, or int32 positions among the classes
     weights: Array | None  # float32, with a mean of 1 over all workers' training rows
     validation: Array | None
+
+    @property
+    def training(self) -> Array:
+        """Which rows are trained on."""
+        return np.ones(len(self.labels), bool) if self.validation is None else ~self.validation
+
+    @staticmethod
+    def joined(parts: Sequence["Targets"]) -> "Targets":
+        """Return the targets of all these rows."""
+        labels, *others = zip(*parts, strict=True)
+        return Targets(np.concatenate(labels), *(None if own[0] is None else np.concatenate(own) for own in others))
+
+    def with_normalized_weights(self, means: list[float]) -> "Targets":
+        """Return the targets with the weights in units of their `WeightSums.means`."""
+        assert self.weights is not None
+        return self._replace(weights=normalized(self.weights, self.validation, means))
 
     def with_weights(self, hashes: Array) -> Array:
         """Return the rows' hashes with their weights mixed in. A weight of 1 leaves a hash as it is."""
@@ -78,61 +96,63 @@ class _WorkerStats(NamedTuple):
 class TargetReader:
     """Collects one worker's labels, weights and validation flags, batch by batch."""
 
-    def __init__(self, spec: LabelSpec) -> None:
+    def __init__(self, worker: Worker, spec: LabelSpec) -> None:
+        self._worker = worker
         self._spec = spec
-        self._labels: list[Array] = []
-        self._weights: list[Array] = []
-        self._validation: list[Array] = []
+        self._held: SpillList[Targets] = worker.memory.hold()  # with the weights as given, and this worker's codes
+        self._weight_sums = WeightSums()
         self._classes: dict[Any, int] = {}  # each one's code on this worker
 
     def read(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
         """Return the batch without its rows of weight 0, and a hash of each remaining row's label."""
         spec = self._spec
+        weights = validation = None
         if spec.weight is not None:
-            batch = self._read_weights(batch)
+            batch, weights = self._read_weights(batch)
         if spec.validation is not None:
             flags = batch.column("validation")
             if flags.null_count:
                 raise DataError(f"column {spec.validation!r} has a null; it must be true or false in every row")
-            self._validation.append(flags.to_numpy(zero_copy_only=False))
-        return batch, self._read_labels(batch.column("label"))
+            validation = flags.to_numpy(zero_copy_only=False)
+        if weights is not None:
+            self._weight_sums.add(weights, validation)
+        labels, hashes = self._read_labels(batch.column("label"))
+        if batch.num_rows:
+            self._held.append(Targets(labels, weights, validation))
+        return batch, hashes
 
-    def finish(self, worker: Worker, width: int | None, entries: int) -> tuple[Targets, DatasetStats]:
-        """Agree with the other workers on the classes and the counts. `width` is None on a worker without rows."""
+    def finish(self, width: int | None, entries: int) -> tuple[SpillList[Targets], DatasetStats]:
+        """Agree with the other workers on the classes and the counts. `width` is None on a worker without rows.
+
+        The list has an item for each batch that `read` left any rows of.
+        """
         spec = self._spec
-        targets = self._take_targets(worker)
+        held = self._held
+        if spec.weight is not None:
+            means = self._weight_sums.means(self._worker)
+            held = held.map(lambda own: own.with_normalized_weights(means))
         own_classes = list(self._classes)
-        validation_rows = 0 if targets.validation is None else int(targets.validation.sum())
+        rows = sum(int(targets.training.sum()) for targets in held)
+        no_weights = np.zeros((len(own_classes) if spec.max_classes else 1, exact_sums.POWERS), np.int64)
         own = _WorkerStats(
-            rows=len(targets.labels) - validation_rows,
-            validation_rows=validation_rows,
+            rows=rows,
+            validation_rows=sum(len(targets.labels) for targets in held) - rows,
             entries=entries,
             width=width,
             classes=classes.encode(own_classes),
-            class_weights=self._class_weights(targets),
+            class_weights=sum(map(self._class_weights, held), no_weights),
         )
 
         def stats(state: dict[str, Any], by_worker: list[Any]) -> dict[str, Any]:
             merged = _merge(spec, [_WorkerStats(*each) for each in by_worker])
             return merged._asdict() | {"classes": classes.encode(merged.classes)}
 
-        (fields,) = worker.combine(stats, [list(own)])
+        (fields,) = self._worker.combine(stats, [list(own)])
         merged = DatasetStats(**fields)._replace(classes=classes.decode(fields["classes"]))
         if spec.max_classes:
-            targets = targets._replace(labels=_positions(merged.classes, own_classes)[targets.labels])
-        return targets, merged
-
-    def _take_targets(self, worker: Worker) -> Targets:
-        """Join what was collected, and forget it. Classes still have this worker's own codes."""
-        spec = self._spec
-        labels = np.concatenate([np.empty(0, np.int32 if spec.max_classes else np.float64), *self._labels])
-        weights = np.concatenate([np.empty(0), *self._weights]) if spec.weight else None
-        validation = np.concatenate([np.empty(0, bool), *self._validation]) if spec.validation else None
-        for collected in (self._labels, self._weights, self._validation):
-            collected.clear()
-        if weights is not None:
-            weights = normalize(worker, weights, validation)
-        return Targets(labels, weights, validation)
+            positions = _positions(merged.classes, own_classes)
+            held = held.map(lambda own: own._replace(labels=positions[own.labels]))
+        return held, merged
 
     def _class_weights(self, targets: Targets) -> Array:
         """Return an exact accumulator of the training rows' weights for each class, or just one for regression."""
@@ -143,8 +163,8 @@ class TargetReader:
             return exact_sums.binned_sums(weights, targets.labels, len(self._classes))
         return exact_sums.binned_sums(weights)
 
-    def _read_weights(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Keep the positive weights, and return the batch's rows that have one."""
+    def _read_weights(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
+        """Return the batch's rows that have a positive weight, and their weights."""
         column = batch.column("weight")
         weights = numbers(column)
         valid = np.isfinite(weights) & (weights >= 0)
@@ -153,12 +173,10 @@ class TargetReader:
             raise DataError(f"column {self._spec.weight!r} has the weight {bad}; weights must be finite and >= 0")
         if not weights.all():
             batch = batch.filter(pa.array(weights > 0))
-            weights = weights[weights > 0]
-        self._weights.append(weights)
-        return batch
+        return batch, weights[weights > 0]  # It is a copy, so that the batch is freed.
 
-    def _read_labels(self, column: pa.Array) -> Array:
-        """Keep the labels, and return their hashes."""
+    def _read_labels(self, column: pa.Array) -> tuple[Array, Array]:
+        """Return the labels, with this worker's codes for classes, and their hashes."""
         spec = self._spec
         if column.null_count:
             raise DataError(f"column {spec.label!r} has a null label; drop or fill such rows")
@@ -168,16 +186,14 @@ class TargetReader:
                 bad = values[~np.isfinite(values)][0]
                 raise DataError(f"column {spec.label!r} has the label {_shown(bad)}; labels must be finite")
             if not spec.max_classes:
-                self._labels.append(values)
-                return values.view(np.uint64)
+                return values, values.view(np.uint64)
             column = pa.array(values)
         encoded = column.dictionary_encode()
         found = encoded.dictionary[: spec.max_classes + 1]  # One too many is enough for the error.
         codes = [self._classes.setdefault(value, len(self._classes)) for value in found.to_pylist()]
         _check_class_number(spec, list(self._classes))
         indices = encoded.indices.to_numpy()
-        self._labels.append(np.array(codes, np.int32)[indices])
-        return _class_hashes(found)[indices]
+        return np.array(codes, np.int32)[indices], _class_hashes(found)[indices]
 
 
 def _class_hashes(found: pa.Array) -> Array:

@@ -18,14 +18,31 @@ _ROWS_A_PASS = 1 << 16  # So few halves of a mantissa add up exactly in a double
 _LEAST_WEIGHT = np.finfo(np.float32).tiny
 
 
-def normalize(worker: Worker, weights: Array, validation: Array | None) -> Array:
-    """Return positive float64 weights as float32 with a mean of 1 over all workers' training rows.
+class WeightSums:
+    """The exact sums of a worker's weights: those of its training rows, and those of its validation rows."""
+
+    def __init__(self) -> None:
+        self._sums = [0, 0]
+        self._rows = [0, 0]
+
+    def add(self, weights: Array, validation: Array | None) -> None:
+        """Count some positive float64 weights."""
+        groups = [weights] if validation is None else [weights[~validation], weights[validation]]
+        for index, group in enumerate(groups):
+            self._sums[index] += _exact_sum(group)
+            self._rows[index] += len(group)
+
+    def means(self, worker: Worker) -> list[float]:
+        """Return the two means over all workers. Every worker must make the call."""
+        sums = [[hex(total), rows] for total, rows in zip(self._sums, self._rows, strict=True)]  # thousands of bits
+        return list(worker.combine(_mean_weights, [sums])[0])
+
+
+def normalized(weights: Array, validation: Array | None, means: list[float]) -> Array:
+    """Return weights as float32 with a mean of 1 over all workers' training rows.
 
     Validation rows are divided by their own mean, which changes no weighted average of theirs.
     """
-    groups = [weights] if validation is None else [weights[~validation], weights[validation]]
-    sums = [[hex(_exact_sum(group)), len(group)] for group in groups]  # as text, since a sum has thousands of bits
-    (means,) = worker.combine(_mean_weights, [sums])
     divisors = means[0] if validation is None else np.where(validation, means[1], means[0])
     return np.maximum((weights / divisors).astype(np.float32), _LEAST_WEIGHT)
 

@@ -1,18 +1,22 @@
 """A worker's rows, cut once into the batches that every epoch reuses.
 
-A row's batch is a hash of its content and of which repeat it is. So a step covers the same rows however
-they are sorted or partitioned, and whatever the number of workers.
+A row's batch comes from its *draw*, a hash of its content and of which repeat it is. So a step covers the same
+rows however they are sorted or partitioned, and whatever the number of workers.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparkps.client.worker import Worker
-from sparkps.jit import Array, kernel, mix, prefetch
+from sparkps.io.spill import RowMemory, SpillList
+from sparkps.jit import Array, kernel, prefetch
 from sparkps.kernels.key_maps import Cut
 from sparkps.kernels.keys import KeyIndex, extent, owners
+from sparkps.learn.data.chunks import group_sizes
 from sparkps.learn.data.rows import Rows, value_at
 from sparkps.store.collectives import Reduction
 
@@ -22,45 +26,128 @@ MOMENT_COLUMNS = 3
 _BLOCK = 1 << 16  # keys numbered at once, so that their int64 copies stay in the cache
 _AHEAD = 128  # keys between a prefetch and its use
 _SLOTS_AN_ENTRY = 2  # at most, in a table with a slot for every possible key
+_SECTION_ENTRIES = 1 << 20
+_ENTRIES_A_ROW = 8  # that its label, weight and offset are worth
 
 
 class Batch(NamedTuple):
-    """The rows of one step, with their keys numbered."""
+    """The rows of one step, or a piece of them, with their keys numbered."""
 
-    keys: Array  # the distinct ones, and last the intercept's
+    keys: Array  # the distinct ones of the whole step, and last the intercept's
     rows: Rows  # whose own keys are indices in `keys`
     labels: Array
     weights: Array
 
-
-def draw(hashes: Array, seed: int) -> Array:
-    """Return a random uint64 for each row, different for the repeats of a row."""
-    index = KeyIndex(len(hashes))
-    distinct = index.add(hashes.view(np.int64))
-    draws = np.empty(len(hashes), np.uint64)
-    _draw(hashes, distinct, np.zeros(index.size, np.int64), seed, draws)
-    return draws
+    @property
+    def pieces(self) -> Iterable["Batch"]:
+        """The batch itself, so that it can stand for a `HeldBatch`."""
+        return (self,)
 
 
-@kernel
-def _draw(hashes: Array, distinct: Array, repeats: Array, seed: int, draws: Array) -> None:
-    """Fill `draws`. `distinct` numbers the hashes, and `repeats` counts the rows of each so far."""
-    for i in range(len(hashes)):
-        draws[i] = mix(hashes[i] ^ mix(seed + repeats[distinct[i]]))
-        repeats[distinct[i]] += 1
+class HeldBatch(NamedTuple):
+    """A batch whose arrays are in the worker's lists, and so perhaps on disk. A large one has several pieces."""
+
+    all_keys: SpillList[Array]
+    all_pieces: SpillList[tuple[Rows, Array, Array]]
+    number: int
+    size: int  # its rows
+    entries: int
+
+    @property
+    def keys(self) -> Array:
+        """The keys, as a `Batch` has them."""
+        return self.all_keys[self.number]
+
+    @property
+    def pieces(self) -> Iterable[Batch]:
+        """Its rows, a piece at a time."""
+        keys = self.keys
+        count = len(self.all_pieces) // len(self.all_keys)
+        return (Batch(keys, *self.all_pieces[self.number * count + index]) for index in range(count))
 
 
-def cut(rows: Rows, labels: Array, weights: Array, draws: Array, order: Array, count: int) -> list[Batch]:
-    """Cut the rows into `count` batches by their `draws`, which `order` sorts."""
-    numbering = _Numbering(rows)
+AnyBatch = Batch | HeldBatch
+
+
+class Layout(NamedTuple):
+    """How a worker's rows, sorted by `order_keys`, divide into pieces of batches and into sections.
+
+    A section has several whole batches, or one piece of a large batch. It depends on the worker's rows alone.
+    """
+
+    pieces_a_batch: int
+    sections: list[list[int]]  # the lengths of each one's pieces
+
+    @staticmethod
+    def of(draws: Iterable[Array], count: int, entries: int) -> "Layout":
+        """Return the layout of `count` batches, for rows that have these draws and so many entries in all."""
+        sizes = np.zeros(count, np.int64)
+        for own in draws:
+            np.add.at(sizes, own % np.uint64(count), 1)
+        rows = int(sizes.sum())
+        most = max(1, _SECTION_ENTRIES * rows // max(1, entries + _ENTRIES_A_ROW * rows))
+        pieces = max(1, math.ceil(sizes.max() / most))
+        lengths = np.diff(sizes[:, None] * np.arange(pieces + 1) // pieces)
+        return Layout(pieces, group_sizes(lengths.ravel().tolist(), most))
+
+
+def order_keys(draws: Array, count: int) -> Array:
+    """Return keys that sort rows by their batches, and within each by their draws.
+
+    The low bits of a draw pick the batch, since the high ones pick the sample that sets the scales.
+    """
     if count == 1:
-        return [Batch(*numbering.of(order), labels[order], weights[order])]
-    # The low bits pick the batch, since the high ones pick the sample that sets the scales.
-    batch_of = (draws[order] % np.uint64(count)).astype(np.min_scalar_type(count))
-    by_batch = order[np.argsort(batch_of, kind="stable")]
-    ends = np.cumsum(np.bincount(batch_of, minlength=count))
-    members = np.split(by_batch, ends[:-1])
-    return [Batch(*numbering.of(chosen), labels[chosen], weights[chosen]) for chosen in members]
+        return draws
+    rest, batch = np.divmod(draws, np.uint64(count))
+    return batch * np.uint64(2**63 // count + 1) + (rest >> np.uint64(1))
+
+
+def cut(
+    memory: RowMemory, sections: Iterable[tuple[Rows, Array, Array]], layout: Layout, slots: int
+) -> list[HeldBatch]:
+    """Cut sections of (rows, labels, weights) into their batches. `slots` is what `slots_for` gives for the rows."""
+    numbering = _Numbering(slots if slots <= memory.block_bytes else 0)
+    all_keys: SpillList[Array] = memory.hold()
+    all_pieces: SpillList[tuple[Rows, Array, Array]] = memory.hold()
+    pieces = _pieces(sections, layout)
+    result = []
+    for number in range(sum(map(len, layout.sections)) // layout.pieces_a_batch):
+        size = entries = 0
+        for rows, labels, weights in islice(pieces, layout.pieces_a_batch):
+            numbered = numbering.add(rows)
+            all_pieces.append((numbered, labels, weights))
+            size += numbered.size
+            entries += numbered.entries
+        all_keys.append(numbering.finish())
+        result.append(HeldBatch(all_keys, all_pieces, number, size, entries))
+    return result
+
+
+def whole(rows: Rows, labels: Array, weights: Array) -> Batch:
+    """Return a few rows as one batch, in their order."""
+    numbering = _Numbering(slots_for([rows]))
+    numbered = numbering.add(rows)
+    return Batch(numbering.finish(), numbered, labels, weights)
+
+
+def slots_for(chunks: Iterable[Rows]) -> int:
+    """Return the size of a table with a slot for each of the rows' possible keys, or 0 if that would be too large."""
+    low = high = entries = 0
+    for rows in chunks:
+        if len(rows.keys):
+            own_low, own_high = extent(rows.keys)
+            low = min(low, int(own_low))
+            high = max(high, int(own_high))
+            entries += rows.entries
+    return high + 1 if low == 0 and high < _SLOTS_AN_ENTRY * entries else 0
+
+
+def _pieces(sections: Iterable[tuple[Rows, Array, Array]], layout: Layout) -> Iterator[tuple[Rows, Array, Array]]:
+    """Yield each piece's rows, labels and weights. Only the rows may still be views of a section."""
+    for (rows, labels, weights), lengths in zip(sections, layout.sections, strict=True):
+        for length, stop in zip(lengths, accumulate(lengths), strict=True):
+            span = slice(stop - length, stop)
+            yield rows.select(span), labels[span].copy(), weights[span].copy()
 
 
 class _Numbering:
@@ -69,90 +156,84 @@ class _Numbering:
     A vector's indices usually fit a table with a slot for each, which is much faster than a hash index.
     """
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self._slots = None
-        if len(rows.keys):
-            low, high = extent(rows.keys)
-            if low >= 0 and high < _SLOTS_AN_ENTRY * rows.entries:
-                self._slots = np.zeros(high + 1, np.uint32)
+    def __init__(self, slots: int) -> None:
+        self._slots = np.zeros(slots, np.uint32)
+        self._index: KeyIndex | None = None
+        self._found: list[Array] = []  # the batch's distinct keys, by the pieces that had them first
+        self._count = 0  # of those
 
-    def of(self, chosen: Array) -> tuple[Array, Rows]:
-        """Return the `keys` and the `rows` of a batch of the chosen rows."""
-        rows = self._rows
+    def add(self, rows: Rows) -> Rows:
+        """Return a piece of the batch with indices for its keys, and without zeros unless it is dense."""
         if rows.is_dense:
-            matrix = np.empty((len(chosen), rows.offsets[1]), rows.values.dtype)
-            _gather(rows.values.reshape(rows.size, -1), chosen, matrix)
-            dense = Rows.dense(matrix)._replace(keys=np.empty(0, np.uint32))
-            return np.append(np.arange(matrix.shape[1]), INTERCEPT), dense
-        part = rows.take(chosen)
-        # Narrow keys are overwritten by their indices.
-        indices = part.keys.view(np.uint32) if part.keys.itemsize == 4 else np.empty(part.entries, np.uint32)
-        keys = np.append(self._number(part.keys, indices), rows.keys.dtype.type(INTERCEPT))
-        return keys, Rows(part.offsets, indices, part.values)
+            self._found = [np.arange(rows.offsets[1])]
+            return rows._replace(keys=np.empty(0, np.uint32))
+        if len(rows.values):
+            rows = rows.take(np.arange(rows.size))
+        keys = rows.keys
+        indices = np.empty(len(keys), np.uint32)
+        if len(self._slots):
+            new = np.empty(min(len(keys), len(self._slots)) + 1, keys.dtype)
+            new = new[: _number_by_slots(keys, self._slots, self._count, indices, new)].copy()
+        else:
+            index = self._index = self._index or KeyIndex(min(len(keys) + 1, 1 << 16))
+            for start in range(0, len(keys), _BLOCK):
+                indices[start : start + _BLOCK] = index.add(keys[start : start + _BLOCK])
+            new = index.keys[self._count :].astype(keys.dtype)
+        self._found.append(new)
+        self._count += len(new)
+        return Rows(rows.offsets, indices, rows.values)
 
-    def _number(self, keys: Array, indices: Array) -> Array:
-        """Return the distinct keys, and write each key's index among them to `indices`."""
-        if self._slots is not None:
-            distinct = np.empty(min(len(keys), len(self._slots)) + 1, keys.dtype)
-            return distinct[: _number_by_slots(keys, self._slots, indices, distinct)]
-        index = KeyIndex(min(len(keys) + 1, 1 << 16))
-        for start in range(0, len(keys), _BLOCK):
-            indices[start : start + _BLOCK] = index.add(keys[start : start + _BLOCK])
-        return index.keys.astype(keys.dtype, copy=False)
+    def finish(self) -> Array:
+        """Return the batch's `keys`, and start the next batch."""
+        keys = np.concatenate([*self._found, np.full(1, INTERCEPT, self._found[0].dtype)])
+        if len(self._slots):
+            self._slots[keys[:-1]] = 0
+        self._index = None
+        self._found = []
+        self._count = 0
+        return keys
 
 
 @kernel
-def _number_by_slots(keys: Array, slots: Array, indices: Array, distinct: Array) -> int:
-    """Fill `indices` and `distinct`, and return the number of distinct keys. Nothing branches on whether a key is new.
+def _number_by_slots(keys: Array, slots: Array, known: int, indices: Array, new: Array) -> int:
+    """Fill `indices`, and write the keys that are `new` after so many `known` ones. Return how many are.
 
-    A slot holds its key's index plus 1. All are 0 before and after.
+    A slot holds its key's index plus 1, or 0. Nothing branches on whether a key is new.
     """
-    count = np.uint32(0)
+    first = np.uint32(known)
+    count = first
     for k in range(len(keys)):
         if k + _AHEAD < len(keys):
             prefetch(slots, keys[np.uint64(k + _AHEAD)])
         key = keys[k]
         held = slots[np.uint64(key)]
         is_new = np.uint32(held == 0)
-        distinct[count] = key
+        new[np.uint32(count - first)] = key
         count = np.uint32(count + is_new)
         held = np.uint32(held + is_new * count)
         slots[np.uint64(key)] = held
         indices[k] = held - np.uint32(1)
-    for key in distinct[:count]:
-        slots[np.uint64(key)] = 0
-    return int(count)
+    return int(count - first)
 
 
-@kernel
-def _gather(source: Array, chosen: Array, matrix: Array) -> None:
-    """Copy the chosen rows. They lie at random, so the start and the end of each are fetched ahead."""
-    for i in range(len(chosen)):
-        ahead = chosen[min(i + 16, len(chosen) - 1)]
-        prefetch(source, ahead)
-        prefetch(source[ahead], 16)
-        prefetch(source[ahead], source.shape[1] - 1)
-        row = source[chosen[i]]
-        copy = matrix[i]
-        for j in range(len(row)):
-            copy[j] = row[j]
-
-
-def moments(batch: Batch, per_row: Array | None = None) -> Array:
-    """Return (Σ r, Σ r·x, Σ r·x²) over each key's entries x, with r the row's number in `per_row`, or its weight."""
-    per_row = batch.weights if per_row is None else np.ascontiguousarray(per_row)
+def moments(batch: AnyBatch) -> Array:
+    """Return (Σ w, Σ w·x, Σ w·x²) over each key's entries x, with w the weight of the entry's row."""
     result = np.zeros((len(batch.keys), MOMENT_COLUMNS))
-    result[-1] = per_row.sum()  # The intercept is 1 in every row.
-    if batch.rows.is_dense:
-        result[:-1, WEIGHT] = result[-1, WEIGHT]
-        sums, squares = np.zeros((2, len(result) - 1))
-        _dense_moments(batch.rows.values, per_row, sums, squares)
-        result[:-1, SUM] = sums
-        result[:-1, SQUARES] = squares
-    else:
-        _moments(batch.rows, per_row, result)
+    for piece in batch.pieces:
+        weight = piece.weights.sum()
+        result[-1] += weight  # The intercept is 1 in every row.
+        if piece.rows.is_dense:
+            sums, squares = np.zeros((2, len(result) - 1))
+            _dense_moments(piece.rows.values, piece.weights, sums, squares)
+            result[:-1] += np.column_stack([np.full(len(sums), weight), sums, squares])
+        else:
+            _moments(piece.rows, piece.weights, result)
     return result
+
+
+def weighted_squares(batch: Batch, weights: Array) -> Array:
+    """Return Σ w·x² over each key's entries x, with these weights for the rows."""
+    return moments(batch._replace(weights=np.ascontiguousarray(weights)))[:, SQUARES]
 
 
 @kernel
@@ -179,12 +260,12 @@ def _moments(rows: Rows, per_row: Array, result: Array) -> None:
             result[index, SQUARES] += weight * value * value
 
 
-def count_keys(worker: Worker, keys: list[Array]) -> int:
+def count_keys(worker: Worker, keys: Iterable[Array]) -> int:
     """Return the number of distinct keys in all workers' lists."""
     return int(worker.reduce(_COUNT_KEYS, [distinct_keys(keys), worker.num_shards]))
 
 
-def distinct_keys(keys: list[Array]) -> Array:
+def distinct_keys(keys: Iterable[Array]) -> Array:
     """Return each key of the lists once."""
     index = KeyIndex()
     for listed in keys:

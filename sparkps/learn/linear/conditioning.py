@@ -11,7 +11,7 @@ from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import scaling
 from sparkps.learn.linear.batches import INTERCEPT
 from sparkps.learn.linear.problem import UnusualKeys
-from sparkps.learn.linear.reading import LabeledRows
+from sparkps.learn.linear.reading import LabeledRows, Section
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.linear.scorer import LinearScorer
 
@@ -66,7 +66,6 @@ class Conditioned(NamedTuple):
     examples: LabeledRows
     coordinates: Coordinates
     unusual: UnusualKeys
-    far: Array  # which rows have a far value
     uneven: bool  # whether keys may differ in scale
     ranges: scaling.Ranges = scaling.NO_RANGES
 
@@ -76,22 +75,32 @@ class Conditioned(NamedTuple):
         return self.unusual.least_scales.keys
 
 
-def condition(worker: Worker, examples: LabeledRows, draws: Array, features: Features, centre: bool) -> Conditioned:
-    """Bring the rows into the coordinates that all workers agree on. Dense rows may change in place."""
-    rows = examples.rows
-    raw_columns = 0 if features.vector else len(features.names)
-    if not worker.all_reduce(_may_be_uneven(rows, features)):
-        none_far = np.zeros(rows.size, bool)
-        return Conditioned(examples, Coordinates(raw_columns), UnusualKeys(), none_far, uneven=False)
-    magnitudes = NO_VALUES
-    if features.precise:
-        rows, magnitudes = scaling.rescale_extremes(worker, rows)
-    measured = scaling.agree_on_ranges(worker, rows, draws, examples.stats)
-    ranges = measured if centre else scaling.about_zero(measured)
-    rows, far = scaling.centre(rows, ranges)
+def as_given(examples: LabeledRows, raw_columns: int = 0) -> Conditioned:
+    """Return the rows in the user's own coordinates."""
+    return Conditioned(examples, Coordinates(raw_columns), UnusualKeys(), uneven=False)
 
-    variances = NO_VALUES if centre else scaling.narrow_variances(worker, rows, examples.weights, measured)
-    far_sizes = scaling.far_sizes(worker, rows, far, ranges)
+
+def condition(worker: Worker, examples: LabeledRows, features: Features, centre: bool) -> Conditioned:
+    """Bring the rows into the coordinates that all workers agree on.
+
+    Vectors are used up on the way. Raw columns stay, since outliers in them may call for another try.
+    """
+    raw_columns = 0 if features.vector else len(features.names)
+    if not worker.all_reduce(any(_may_be_uneven(rows, features) for rows in examples.each_rows())):
+        return as_given(examples, raw_columns)
+    magnitudes = scaling.find_magnitudes(worker, examples.each_rows()) if features.precise else NO_VALUES
+    samples = [scaling.sample_of(own.rows, own.draws, examples.stats) for own in examples.sections]
+    measured = scaling.agree_on_ranges(worker, [scaling.divided(sample, magnitudes) for sample in samples])
+    ranges = measured if centre else scaling.about_zero(measured)
+
+    def centred(section: Section) -> Section:
+        rows, far = scaling.centre(scaling.divided(section.rows, magnitudes), ranges)
+        return section._replace(rows=rows, far=far)
+
+    sections = worker.memory.hold(map(centred, examples.sections.drain() if features.vector else examples.sections))
+    weighted = ((own.rows, own.weights) for own in sections)
+    variances = NO_VALUES if centre else scaling.narrow_variances(worker, weighted, measured)
+    far_sizes = scaling.far_sizes(worker, (own.far_rows() for own in sections), ranges)
     far_and_varied = np.isin(ranges.keys, far_sizes.keys) & (measured.spread > 0)
     unusual = UnusualKeys(
         magnitudes=magnitudes,
@@ -103,7 +112,7 @@ def condition(worker: Worker, examples: LabeledRows, draws: Array, features: Fea
     centres = ByKey(ranges.keys[: ranges.centred], ranges.centre[: ranges.centred])
     narrow = (ranges.spread > 0) & (ranges.spread < scaling.NARROW * np.abs(ranges.centre))
     coordinates = Coordinates(raw_columns, magnitudes, centres, ranges.keys[narrow])
-    return Conditioned(examples._replace(rows=rows), coordinates, unusual, far, uneven=True, ranges=ranges)
+    return Conditioned(examples._replace(sections=sections), coordinates, unusual, uneven=True, ranges=ranges)
 
 
 def _may_be_uneven(rows: Rows, features: Features) -> bool:

@@ -20,7 +20,7 @@ from sparkps.errors import DivergedError
 from sparkps.jit import Array
 from sparkps.kernels.elementary import scalar_power
 from sparkps.learn.linear import shared_moments
-from sparkps.learn.linear.batches import Batch
+from sparkps.learn.linear.batches import HeldBatch
 from sparkps.learn.linear.problem import COEFFICIENTS, Problem
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
@@ -85,17 +85,19 @@ class Descent:
         """Return the number of batches, which the iterations take in turn."""
         return min(rows, round(1 / self.batch_fraction))
 
-    def solve(self, worker: Worker, problem: Problem, parts: list[Batch], initial: LinearScorer | None) -> list[float]:
+    def solve(
+        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+    ) -> list[float]:
         """Train, and return the mean loss before each step."""
         with worker.phase("prepare"):
             table = self._declare_table(worker, problem)
             # Resolving makes rows at once, and those of later batches would decay before their first step.
             resolves = self.iterations and len(parts) == 1
-            keys = [worker.resolve(table, part.keys) if resolves else part.keys for part in parts]
+            resolved = worker.resolve(table, parts[0].keys) if resolves else None
             if problem.scaled:
                 for part, (moments, _) in zip(parts, shared_moments.share(worker, parts), strict=True):
                     problem.scale(part, moments)
-            weights = worker.all_reduce([part.weights.sum() for part in parts])
+            weights = worker.all_reduce([np.sum([own.weights.sum() for own in part.pieces]) for part in parts])
         turns = np.flatnonzero(weights)
         divisors = weights / problem.model_spec.loss.mllib_factor  # from our summed loss to MLlib's mean
         log = ResumeLog(worker, "loss")
@@ -106,15 +108,16 @@ class Descent:
         while len(history) < self.iterations and not self._converged(history):
             turn = turns[len(history) % len(turns)]
             batch = parts[turn]
-            (values,) = worker.pull((table, keys[turn]))
+            keys = batch.keys if resolved is None else resolved
+            (values,) = worker.pull((table, keys))
             total, gradient = problem.model_spec.evaluate(batch, values, problem.base)
             if not (total < _HOPELESS and np.abs(gradient).max() < _HOPELESS):
                 raise self._diverged(len(history))
             loss = float(worker.all_reduce(total) / divisors[turn])
-            table.push(gradient / divisors[turn], keys[turn])
+            table.push(gradient / divisors[turn], keys)
             log.write(len(history), loss)
             history.append(loss)
-            rows += batch.rows.size
+            rows += batch.size
             worker.report(done=len(history), total=self.iterations, loss=loss, rows=rows)
             worker.clock()
         return history

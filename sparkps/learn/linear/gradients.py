@@ -25,7 +25,7 @@ from sparkps.kernels.simd import (
     widened,
 )
 from sparkps.learn.data.rows import Rows, value_at
-from sparkps.learn.linear.batches import Batch
+from sparkps.learn.linear.batches import AnyBatch, Batch
 from sparkps.learn.linear.losses import LinearLoss, to_errors
 
 _BLOCK = 32  # rows whose losses are computed together, while their entries stay in the cache
@@ -48,39 +48,42 @@ class ModelSpec(NamedTuple):
         """The number of coefficients that each key has."""
         return self.outputs + self.factors
 
-    def evaluate(self, batch: Batch, values: Array, base: Array, margins: Array | None = None) -> tuple[float, Array]:
+    def evaluate(
+        self, batch: AnyBatch, values: Array, base: Array, margins: Array | None = None
+    ) -> tuple[float, Array]:
         """Return the summed loss and its gradient, at the coefficients `values` of the batch's keys.
 
-        `base` adds to the intercepts. A linear model writes each row's margins to `margins`, if that is
-        given.
+        `base` adds to the intercepts. Given a batch of one piece, a linear model can write each row's `margins`.
         """
         gradient = np.zeros(values.shape, values.dtype if self.factors else np.float64)
         intercepts = base + values[-1, : self.outputs]
         errors = np.zeros(self.outputs)
         if margins is None:
             margins = np.empty((0, self.outputs))
-        if self.outputs > 1:
-            work = np.empty((_BLOCK, self.outputs))
-            loss = _softmax(batch, values, intercepts, gradient, errors, margins, work, np.empty(_BLOCK))
-        elif self.factors:
-            sums = np.empty((_BLOCK, self.columns), values.dtype)
-            work = np.empty((2, _BLOCK))
-            loss, errors[0] = _factorized(
-                batch, self.loss.code, values.ravel(), intercepts[0], gradient.ravel(), sums, work
-            )
-        elif batch.rows.is_dense:
-            work = np.empty((2, _BLOCK))
-            loss, errors[0] = _dense(
-                batch, self.loss.code, values.ravel(), intercepts[0], gradient.ravel(), margins.ravel(), work
-            )
-        else:
-            loss, errors[0] = _sparse(
-                batch, self.loss.code, values.ravel(), intercepts[0], gradient.ravel(), margins.ravel()
-            )
+        loss = 0.0
+        for piece in batch.pieces:
+            loss += self._add_piece(piece, values, intercepts, gradient, errors, margins)
         gradient[-1, : self.outputs] = errors if self.fit_intercept else 0
         if not self.fit_linear:
             gradient[:-1, 0] = 0
         return loss, gradient
+
+    def _add_piece(
+        self, piece: Batch, values: Array, intercepts: Array, gradient: Array, errors: Array, margins: Array
+    ) -> float:
+        """Add some rows' gradient and errors to those so far, and return their summed loss."""
+        if self.outputs > 1:
+            work = np.empty((_BLOCK, self.outputs))
+            return _softmax(piece, values, intercepts, gradient, errors, margins, work, np.empty(_BLOCK))
+        model = piece, self.loss.code, values.ravel(), intercepts[0], gradient.ravel()
+        if self.factors:
+            loss, error = _factorized(*model, np.empty((_BLOCK, self.columns), values.dtype), np.empty((2, _BLOCK)))
+        elif piece.rows.is_dense:
+            loss, error = _dense(*model, margins.ravel(), np.empty((2, _BLOCK)))
+        else:
+            loss, error = _sparse(*model, margins.ravel())
+        errors[0] += error
+        return loss
 
 
 def _sparse(

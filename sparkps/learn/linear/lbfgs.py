@@ -18,7 +18,7 @@ from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.kernels.algebra import dot, product
 from sparkps.learn.linear import batches, lbfgs_shards, shared_moments
-from sparkps.learn.linear.batches import Batch
+from sparkps.learn.linear.batches import AnyBatch, Batch, HeldBatch
 from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
@@ -45,7 +45,9 @@ class LBFGS:
         """Return 1, since every pass takes all rows."""
         return 1
 
-    def solve(self, worker: Worker, problem: Problem, parts: list[Batch], initial: LinearScorer | None) -> list[float]:
+    def solve(
+        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+    ) -> list[float]:
         """Train, and return the objective after each iteration."""
         (batch,) = parts
         with worker.phase("prepare"):
@@ -61,7 +63,7 @@ class LBFGS:
         for iteration, objective in enumerate(search.objectives(self.iterations, self.tolerance)):
             objectives.append(float(objective))
             if iteration:
-                rows = search.passes * batch.rows.size
+                rows = search.passes * batch.size
                 loss = problem.in_label_units(objective)
                 worker.report(done=iteration, total=self.iterations, loss=loss, rows=rows)
         write_solution(worker, table, batch.keys[search.owned], search.values()[search.owned])
@@ -198,7 +200,7 @@ class _Search:
     """A worker's side of one minimization."""
 
     def __init__(
-        self, worker: Worker | _LocalWorker, problem: Problem, batch: Batch, moments: Array, start: Array | None
+        self, worker: Worker | _LocalWorker, problem: Problem, batch: AnyBatch, moments: Array, start: Array | None
     ) -> None:
         self._worker = worker
         self._problem = problem

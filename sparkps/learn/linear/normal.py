@@ -17,7 +17,7 @@ from sparkps.kernels.algebra import add_column_products, dot, product
 from sparkps.kernels.decompositions import shortest_solution
 from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.linear import batches
-from sparkps.learn.linear.batches import INTERCEPT, MOMENT_COLUMNS, Batch
+from sparkps.learn.linear.batches import INTERCEPT, MOMENT_COLUMNS, HeldBatch
 from sparkps.learn.linear.lbfgs import LBFGS
 from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
 from sparkps.learn.linear.scorer import LinearScorer
@@ -46,7 +46,9 @@ class NormalEquations:
         """Return 1, since the one pass takes all rows."""
         return 1
 
-    def solve(self, worker: Worker, problem: Problem, parts: list[Batch], initial: LinearScorer | None) -> list[float]:
+    def solve(
+        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+    ) -> list[float]:
         """Solve, and return the objective at the solution as the whole history."""
         (batch,) = parts
         if problem.l1.any():
@@ -67,7 +69,7 @@ class NormalEquations:
             start = problem.start(initial, keys, moments)[:, 0] if initial else np.zeros(len(keys))
             values, objective = _minimize(problem, keys, moments, products, start)
         write_solution(worker, table, keys[: len(values)], values[:, None])
-        worker.report(done=1, total=1, rows=batch.rows.size)
+        worker.report(done=1, total=1, rows=batch.size)
         return [float(worker.all_reduce(objective))]
 
     def coefficients(
@@ -82,7 +84,7 @@ def _all_keys(memory: dict[str, Any], keys: list[Array]) -> Array:
     return np.unique(np.concatenate(keys).astype(np.int64))[: MAX_FEATURES + 2]
 
 
-def _sum_products(worker: Worker, problem: Problem, batch: Batch, keys: Array) -> tuple[Array, Array]:
+def _sum_products(worker: Worker, problem: Problem, batch: HeldBatch, keys: Array) -> tuple[Array, Array]:
     """Return the moments of the ascending `keys` over all rows, and the mean products of them and the label."""
     indices = np.searchsorted(keys, batch.keys)
     moments = np.zeros((len(keys), MOMENT_COLUMNS))
@@ -90,24 +92,26 @@ def _sum_products(worker: Worker, problem: Problem, batch: Batch, keys: Array) -
     moments = worker.all_reduce(moments)
     products = np.zeros((len(keys) + 1, len(keys) + 1))
     own = np.append(indices, len(keys))  # The label comes last.
-    products[np.ix_(own, own)] = _products(batch, batch.labels - problem.base[0]) / problem.weight
+    products[np.ix_(own, own)] = _products(batch, problem.base[0]) / problem.weight
     for rows in np.array_split(products, products.size // _BLOCK_VALUES + 1):
         rows[:] = worker.all_reduce(rows)
     return moments, products
 
 
-def _products(batch: Batch, labels: Array) -> Array:
-    """Return Σ weight · v·vᵀ, where v holds a row's features, then 1 for the intercept, and then its label."""
-    rows = batch.rows
+def _products(batch: HeldBatch, base: float) -> Array:
+    """Return Σ weight · v·vᵀ, where v holds a row's features, 1 for the intercept, and its label less `base`."""
     width = len(batch.keys) - 1
     total = np.zeros((width + 2, width + 2))
-    if rows.entries < _DENSE_FRACTION * rows.size * width:
-        _add_sparse_products(rows, labels, batch.weights, total)
+    if batch.entries < _DENSE_FRACTION * batch.size * width:
+        for _, rows, labels, weights in batch.pieces:
+            _add_sparse_products(rows, labels - base, weights, total)
         return total + total.T
-    for first in range(0, rows.size, _BLOCK_ROWS):
-        block = np.zeros((min(_BLOCK_ROWS, rows.size - first), width + 2))
-        _fill_block(rows, first, labels, batch.weights, block)
-        add_column_products(block, 1.0, total)
+    for _, rows, labels, weights in batch.pieces:
+        shifted = labels - base
+        for first in range(0, rows.size, _BLOCK_ROWS):
+            block = np.zeros((min(_BLOCK_ROWS, rows.size - first), width + 2))
+            _fill_block(rows, first, shifted, weights, block)
+            add_column_products(block, 1.0, total)
     return np.tril(total) + np.tril(total, -1).T
 
 

@@ -17,11 +17,11 @@ from sparkps.jit import Array
 from sparkps.kernels.algebra import dot
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import batches, lbfgs, pilot
-from sparkps.learn.linear.batches import SQUARES
 from sparkps.learn.linear.conditioning import Conditioned, Coordinates
 from sparkps.learn.linear.losses import LinearLoss
 from sparkps.learn.linear.pilot import PilotSample
 from sparkps.learn.linear.problem import Problem, UnusualKeys
+from sparkps.learn.linear.reading import Section
 from sparkps.learn.linear.scaling import ByKey, rows_of_entries
 
 Bounds = dict[int, tuple[float, float]]  # by column
@@ -36,7 +36,7 @@ _ITERATIONS = 100
 _GREATEST = 1e100  # a gross value's size in the sample, so that its square is finite
 
 
-def find_bounds(worker: Worker, rows: Conditioned, draws: Array, problem: Problem) -> Bounds:
+def find_bounds(worker: Worker, rows: Conditioned, problem: Problem) -> Bounds:
     """Return the bounds of the raw columns that need any. `problem` is that of a linear model."""
     ranges = rows.ranges
     examples = rows.examples
@@ -45,21 +45,27 @@ def find_bounds(worker: Worker, rows: Conditioned, draws: Array, problem: Proble
     if not numeric.any():
         return {}
     limits = ByKey.of(ranges.keys[numeric], _GROSS * ranges.reach[numeric])
-    far_rows = np.flatnonzero(rows.far)
-    far = examples.rows.take(far_rows)
-    gross = np.flatnonzero(np.abs(far.values) > limits.at(far.keys, np.inf))
-    counts = worker.all_reduce(np.bincount(far.keys[gross], minlength=width))[limits.keys]
+    counts = np.zeros(width, np.int64)
+    for far in (section.far_rows() for section in examples.sections):
+        counts += np.bincount(far.keys[_gross_entries(far, limits)], minlength=width)
+    counts = worker.all_reduce(counts)[limits.keys]
     isolated = (counts > 0) & (counts <= max(1, _ISOLATED * examples.stats.rows))
     if not isolated.any():
         return {}
     limits = ByKey(limits.keys[isolated], limits.values[isolated])
-    isolated_gross = gross[np.isin(far.keys[gross], limits.keys)]
-    suspect = np.zeros(len(draws), bool)
-    suspect[far_rows[rows_of_entries(far, isolated_gross)]] = True
-    examples = examples._replace(labels=examples.labels / problem.label_unit)
-    fit = partial(_contradicted, problem, limits)
-    columns = pilot.on_sample(worker, examples, draws, suspect, problem.model_spec.outputs, fit)
+
+    def suspects(section: Section) -> Array:
+        far = section.far_rows()
+        suspect = np.zeros(len(section.far), bool)
+        suspect[np.flatnonzero(section.far)[rows_of_entries(far, _gross_entries(far, limits))]] = True
+        return suspect
+
+    columns = pilot.on_sample(worker, examples, problem, suspects, partial(_contradicted, problem, limits))
     return _in_users_values(rows.coordinates, columns, limits.at(columns, 0.0))
+
+
+def _gross_entries(rows: Rows, limits: ByKey) -> Array:
+    return np.flatnonzero(np.abs(rows.values) > limits.at(rows.keys, np.inf))
 
 
 def _in_users_values(coordinates: Coordinates, columns: Array, limits: Array) -> Bounds:
@@ -113,7 +119,7 @@ def _contradicted(problem: Problem, limits: ByKey, sample: PilotSample) -> Array
 
     # A slope's variance is the noise over its curvature.
     row_curvatures = usual.weights * spec.loss.curvatures(margins).mean(axis=1)
-    curvatures = batches.moments(usual, row_curvatures)[:, SQUARES]
+    curvatures = batches.weighted_squares(usual, row_curvatures)
     noise = 1.0 if spec.loss.classifies else 2 * loss / problem.weight
     enough = max(_ERRORS**2, _HARM * problem.weight) * noise
     found = []

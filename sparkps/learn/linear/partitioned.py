@@ -1,6 +1,6 @@
 """Weighing a linear model or a factorization machine, and writing one that is too large to collect as part files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,19 +25,22 @@ from sparkps.store.spec import KEY_BYTES
 LinkedRows = dict[str, tuple[Array, Array]]
 
 
-def too_large(worker: Worker, model_limit: ModelLimit, keys: list[Array], problem: Problem, names: pa.Table) -> bool:
+def too_large(
+    worker: Worker, model_limit: ModelLimit, keys: Callable[[], Iterable[Array]], problem: Problem, names: pa.Table
+) -> bool:
     """Say whether the model exceeds the limit. Every worker must make the call.
 
-    The driver would collect a row for each distinct key of all workers, and each worker's names.
+    The driver would collect a row for each distinct key in the lists that `keys` yields in all workers, and
+    each worker's names.
     """
     if not model_limit.applies:
         return False
     row_bytes = _row_bytes(problem.model_spec.columns)
     model_limit = model_limit.with_tables(_table_bytes(problem) / row_bytes)
     # Counting a key once for each batch that has it gives a bound, which spares most fits the exact count.
-    if worker.all_reduce(row_bytes * sum(map(len, keys)) + names.nbytes) <= model_limit.max_bytes:
+    if worker.all_reduce(row_bytes * sum(map(len, keys())) + names.nbytes) <= model_limit.max_bytes:
         return False
-    distinct = count_keys(worker, keys)
+    distinct = count_keys(worker, keys())
     own_bytes = names.nbytes
     if worker.rank == 0:
         own_bytes += row_bytes * distinct

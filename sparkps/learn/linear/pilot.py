@@ -13,11 +13,12 @@ import numpy as np
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.learn.combiners import from_first_worker, to_first_worker
-from sparkps.learn.data.rows import Rows, concatenate
+from sparkps.learn.data import chunks
+from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import batches, lbfgs
-from sparkps.learn.linear.batches import INTERCEPT, SQUARES, Batch
+from sparkps.learn.linear.batches import INTERCEPT, Batch
 from sparkps.learn.linear.problem import Problem
-from sparkps.learn.linear.reading import LabeledRows
+from sparkps.learn.linear.reading import LabeledRows, Section
 from sparkps.learn.linear.scaling import ByKey
 
 _ROWS = 100_000
@@ -52,42 +53,50 @@ class PilotFit(NamedTuple):
 
 
 def on_sample(
-    worker: Worker, examples: LabeledRows, draws: Array, far: Array, outputs: int, fit: Callable[[PilotSample], Any]
+    worker: Worker,
+    examples: LabeledRows,
+    problem: Problem,
+    far_in: Callable[[Section], Array],
+    fit: Callable[[PilotSample], Any],
 ) -> Any:
-    """Have worker 0 run `fit` on a sample of all workers' rows, and return its result to all."""
-    chances, reference_chance = _chances(worker, examples, far, outputs)
-    chosen = np.flatnonzero(draws <= chances * 2.0**64)
-    weights = examples.weights[chosen] * reference_chance / chances[chosen]
-    own = [examples.rows.take(chosen), examples.labels[chosen], weights, far[chosen], draws[chosen]]
-    (parts,) = worker.combine(to_first_worker, [own])
+    """Have worker 0 run `fit` on a sample of all workers' rows, and return its result to all.
+
+    The sample's labels are in the problem's unit. `far_in` says which of a section's rows are to count as far.
+    """
+    by_class, far_chance = _chances(worker, examples, far_in, problem.model_spec.outputs)
+    taken = []
+    for section in examples.sections:
+        rows, labels, weights, draws, _ = section
+        far = far_in(section)
+        chances = by_class[labels.astype(np.int64) if len(by_class) > 1 else np.zeros(len(far), np.int64)]
+        chances[far] = np.maximum(far_chance, chances[far])
+        chosen = np.flatnonzero(draws <= chances * 2.0**64)
+        weights = weights[chosen] * by_class.max() / chances[chosen]  # The likeliest usual rows keep their weights.
+        taken.append((rows.take(chosen), labels[chosen] / problem.label_unit, weights, far[chosen], draws[chosen]))
+    (parts,) = worker.combine(to_first_worker, [list(chunks.join(taken))])
     result = fit(_joined(parts)) if worker.rank == 0 else None
     return worker.combine(from_first_worker, [result])[0]
 
 
-def _chances(worker: Worker, examples: LabeledRows, far: Array, outputs: int) -> tuple[Array, float]:
-    """Return each row's probability of being in the sample, and the probability at which a row keeps its weight."""
+def _chances(
+    worker: Worker, examples: LabeledRows, far_in: Callable[[Section], Array], outputs: int
+) -> tuple[Array, float]:
+    """Return a row's probability of being in the sample, for each of two classes or for all; and a far row's least."""
     stats = examples.stats
     budget = min(_ROWS, _ENTRIES * stats.rows / max(stats.entries, 1)) * min(1.0, _FEW_OUTPUTS / outputs)
     rare_budget = _RARE_FRACTION * budget
-    reference_chance = min(1.0, budget / stats.rows)
-    chances = np.full(len(far), reference_chance)
+    by_class = np.array([min(1.0, budget / stats.rows)])
     if len(stats.classes) == 2:
-        classes = examples.labels.astype(np.int64)
-        counts = worker.all_reduce(np.bincount(classes, minlength=2))
-        by_class = np.clip(rare_budget / np.maximum(counts, 1), reference_chance, 1.0)
-        chances = by_class[classes]
-        reference_chance = by_class.max()
-    far_rows = worker.all_reduce(far.sum())
-    chances[far] = np.clip(rare_budget / max(far_rows, 1), chances[far], 1.0)
-    return chances, reference_chance
+        own = sum(np.bincount(section.labels.astype(np.int64), minlength=2) for section in examples.sections)
+        by_class = np.clip(rare_budget / np.maximum(worker.all_reduce(own), 1), by_class[0], 1.0)
+    far_rows = worker.all_reduce(sum(int(far_in(section).sum()) for section in examples.sections))
+    return by_class, min(rare_budget / max(far_rows, 1), 1.0)
 
 
 def _joined(parts: list[Any]) -> PilotSample:
-    rows, *columns = zip(*parts, strict=True)
-    labels, weights, far, draws = map(np.concatenate, columns)
-    order = np.argsort(draws)
-    (batch,) = batches.cut(concatenate([Rows(*part) for part in rows]), labels, weights, draws, order, 1)
-    return PilotSample(batch, far[order], draws[order])
+    joined = chunks.join([(Rows(*rows), *columns) for rows, *columns in parts])
+    rows, labels, weights, far, draws = chunks.take(joined, np.argsort(joined[-1]))
+    return PilotSample(batches.whole(rows, labels, weights), far, draws)
 
 
 def linear_part(problem: Problem, weights: Array) -> Problem:
@@ -164,4 +173,4 @@ def _curvatures(problem: Problem, batch: Batch, values: Array) -> Array:
     problem.model_spec.evaluate(batch, values, problem.base, margins)
     by_row = batch.weights * problem.model_spec.loss.curvatures(margins).max(axis=1)
     least = 0.01 * problem.unusual.spreads.at(batch.keys, 0.0) ** 2
-    return np.maximum(batches.moments(batch, by_row)[:, SQUARES] / problem.weight, least)
+    return np.maximum(batches.weighted_squares(batch, by_row) / problem.weight, least)

@@ -70,6 +70,6 @@ def agree_on_prior(worker: Worker, examples: LabeledRows, strength: float) -> Pr
     if partners > _SHORT_ROW:
         return Prior(_LINEAR * greatest, greatest)
     by_root = strength * _BY_ROOT * math.sqrt(partners)
-    by_row = strength * _BY_ROW * count_keys(worker, [examples.rows.keys]) / stats.rows
+    by_row = strength * _BY_ROW * count_keys(worker, (rows.keys for rows in examples.each_rows())) / stats.rows
     prior = Prior(_LINEAR * greatest, greatest, by_root, by_row)
     return prior.with_noise(_LOGISTIC_NOISE) if stats.classes else prior

@@ -15,7 +15,7 @@ import numpy as np
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
-from sparkps.learn.linear.batches import INTERCEPT, SQUARES, SUM, WEIGHT, Batch
+from sparkps.learn.linear.batches import INTERCEPT, SQUARES, SUM, WEIGHT, HeldBatch
 from sparkps.learn.linear.gradients import ModelSpec
 from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
@@ -86,10 +86,12 @@ class Problem(NamedTuple):
         mean_squares = np.divide(moments[:, SQUARES], moments[:, WEIGHT], out=ones, where=moments[:, SQUARES] > 0)
         return np.maximum(np.sqrt(mean_squares), self.unusual.least_scales.at(keys, 0.0))
 
-    def scale(self, part: Batch, moments: Array) -> None:
+    def scale(self, part: HeldBatch, moments: Array) -> None:
         """Divide a batch's values by their scales, in place."""
         if self.scaled:
-            part.rows.values[:] = part.rows.values / self.scales(part.keys, moments)[part.rows.keys]
+            scales = self.scales(part.keys, moments)
+            for piece in part.pieces:
+                piece.rows.values[:] = piece.rows.values / scales[piece.rows.keys]
 
     def deviations(self, keys: Array, moments: Array) -> Array:
         """Return each key's standard deviation, which is exactly 0 for a constant."""
@@ -156,7 +158,9 @@ class Solver(Protocol):
     def batch_count(self, rows: int, workers: int) -> int:
         """Return the number of batches that each worker cuts its rows into."""
 
-    def solve(self, worker: Worker, problem: Problem, parts: list[Batch], initial: LinearScorer | None) -> list[float]:
+    def solve(
+        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+    ) -> list[float]:
         """Train, and return the history of the loss, which is the same on all workers."""
 
     def coefficients(

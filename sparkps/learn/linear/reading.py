@@ -1,7 +1,8 @@
 """Reading a worker's rows for a linear model, and describing the labels of all workers."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,18 @@ import pyarrow as pa
 
 from sparkps.client.worker import Worker
 from sparkps.errors import PrecisionError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
+from sparkps.learn.data import sections
+from sparkps.learn.data.chunks import Columns
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.precision import WHOLE_IN_FLOAT32
 from sparkps.learn.data.reader import TrainingChunk, TrainingReader
-from sparkps.learn.data.rows import Rows, concatenate
-from sparkps.learn.data.source import BatchSource
-from sparkps.learn.data.targets import DatasetStats, LabelSpec
+from sparkps.learn.data.rows import Rows
+from sparkps.learn.data.targets import DatasetStats, LabelSpec, Targets
 from sparkps.learn.data.uniqueness import UniqueCount
 from sparkps.learn.linear import scaling
+from sparkps.learn.linear.batches import Layout, order_keys
 from sparkps.learn.linear.entries import keyed_rows
 from sparkps.learn.linear.names import CODES, ValueNames, number_keys
 
@@ -27,16 +31,32 @@ _ROUNDING = 1e-15  # A deviation below this fraction of the mean is that of a co
 IdColumns = dict[int, tuple[float, float]]  # the numeric columns that count as categories too, with their bounds
 
 
-class LabeledRows(NamedTuple):
-    """One worker's rows, with their labels and weights."""
+class Section(NamedTuple):
+    """Some of a worker's rows, with their labels and weights."""
 
     rows: Rows
-    hashes: Array
     labels: Array  # float64: values, or positions among the classes
     weights: Array  # float64, with a mean of 1 over all workers
+    draws: Array  # a random uint64 for each row, which depends on its content alone
+    far: Array  # which rows have a far value, once they are conditioned
+
+    def far_rows(self) -> Rows:
+        """Return the rows that have a far value."""
+        return self.rows.take(np.flatnonzero(self.far))
+
+
+class LabeledRows(NamedTuple):
+    """One worker's rows, in the order of their batches. There is at least one section."""
+
+    sections: SpillList[Section]
+    layout: Layout
     stats: DatasetStats
     names: pa.Table  # the values behind the rows' hashed keys
     id_columns: IdColumns
+
+    def each_rows(self) -> Iterator[Rows]:
+        """Yield each section's features."""
+        return (section.rows for section in self.sections)
 
 
 class LabelStats(NamedTuple):
@@ -49,52 +69,65 @@ class LabelStats(NamedTuple):
 
 
 def read(
-    worker: Worker, source: Iterable[pa.RecordBatch], spec: LabelSpec, allow_dense: bool, codes: bool
+    worker: Worker,
+    source: Iterable[pa.RecordBatch],
+    spec: LabelSpec,
+    allow_dense: bool,
+    codes: bool,
+    seed: int,
+    batch_count: Callable[[int, int], int],
 ) -> LabeledRows:
     """Read this worker's rows. With `allow_dense`, rows that all come as dense vectors stay dense.
 
-    With `codes`, small whole numbers and numeric ids have keys of their own.
+    With `codes`, small whole numbers and numeric ids have keys of their own. `batch_count` is the solver's.
     """
     features = spec.features
-    reader = TrainingReader(spec, summed=True)
+    memory = worker.memory
+    reader = TrainingReader(worker, spec, summed=True)
     has_raw_numbers = features.vector is None and len(features.text) < len(features.names)
     with worker.phase("load"):
+        chunks: Iterable[TrainingChunk] = reader.read(source)
+        id_columns = {}
         if codes and has_raw_numbers:  # Only all workers' rows tell which columns hold ids, and so what the keys are.
-            chunks = BatchSource(source, reader.read)
-            encoder = _KeyEncoder(features, allow_dense, codes, _find_id_columns(worker, chunks, features))
-            keyed = chunks.map(encoder.encode)
-        else:
-            encoder = _KeyEncoder(features, allow_dense, codes, {})
-            keyed = BatchSource(source, lambda batch: encoder.encode(reader.read(batch)))
-        rows = _join(keyed, features)
-    targets, stats = reader.finish(worker, rows.entries)
-    return LabeledRows(
-        rows=rows,
-        hashes=targets.with_weights(np.concatenate(encoder.hashes)),
-        labels=targets.labels.astype(np.float64),
-        weights=np.ones(rows.size) if targets.weights is None else targets.weights.astype(np.float64),
-        stats=stats,
-        names=encoder.names.table(),
-        id_columns=encoder.id_columns,
-    )
+            raw = memory.hold(chunks)
+            id_columns = _find_id_columns(worker, raw, features)
+            chunks = raw.drain()
+        encoder = _KeyEncoder(features, allow_dense, codes, id_columns, memory.hold())
+        keyed = _in_one_form(memory.hold(map(encoder.encode, chunks)), features)
+    entries = sum(rows.entries for rows in keyed)
+    targets, stats = reader.finish(entries)
+    with worker.phase("prepare"):
+        draws = sections.draw(memory, memory.hold(map(Targets.with_weights, targets, encoder.hashes.drain())), seed)
+        count = batch_count(stats.rows, worker.size)
+        layout = Layout.of(draws, count, entries)
+        if not keyed:
+            keyed.append(_no_rows(features))
+            targets.append(Targets(np.empty(0), None, None))
+            draws.append(np.empty(0, np.uint64))
+        to_sort = map(partial(_for_sorting, count), keyed.drain(), targets.drain(), draws.drain())
+        in_order = sections.in_order(memory, to_sort, map(sum, layout.sections))
+        held = memory.hold(Section._make([*columns, np.zeros(len(columns[1]), bool)]) for columns in in_order)
+        for emptied in (keyed, targets, draws, encoder.hashes):
+            emptied.clear()
+    return LabeledRows(held, layout, stats, encoder.names.table(), id_columns)
 
 
 class _KeyEncoder:
     """Turns chunks into rows of keys, and collects the rows' hashes and the values behind the keys."""
 
-    def __init__(self, features: Features, allow_dense: bool, codes: bool, id_columns: IdColumns) -> None:
-        self.id_columns = id_columns
-        self.hashes = [np.empty(0, np.uint64)]
+    def __init__(
+        self, features: Features, allow_dense: bool, codes: bool, id_columns: IdColumns, hashes: SpillList[Array]
+    ) -> None:
+        self.hashes = hashes
         self.names = ValueNames(features, tuple(id_columns))
+        self._id_columns = id_columns
         self._features = features
         self._allow_dense = allow_dense
         self._codes = codes
 
-    def encode(self, chunk: TrainingChunk | None) -> Rows | None:
-        """Return a chunk's rows, or None for a batch that left no chunk."""
-        if chunk is None:
-            return None
-        rows = keyed_rows(chunk.features, self._features, self._codes, self.id_columns)
+    def encode(self, chunk: TrainingChunk) -> Rows:
+        """Return a chunk's rows."""
+        rows = keyed_rows(chunk.features, self._features, self._codes, self._id_columns)
         if not (self._allow_dense and rows.is_dense):
             rows = _compact(rows)
         self.hashes.append(rows.hashes(chunk.label_hashes))
@@ -102,16 +135,26 @@ class _KeyEncoder:
         return rows
 
 
-def _join(chunks: BatchSource[Rows], features: Features) -> Rows:
-    """Empty `chunks`, and return all their rows. Those are dense only if every chunk is."""
-    if not all(chunk.is_dense for chunk in chunks):
-        chunks.rewrite(lambda chunk: _compact(chunk) if chunk.is_dense else chunk)
-    rows = concatenate(list(chunks.drain()))
-    if features.vector is None:
-        rows = rows._replace(keys=rows.keys.astype(np.int64, copy=False))  # even on a worker without rows
-    if features.precise:
-        rows = rows._replace(values=rows.explicit_values().astype(np.float64, copy=False))
-    return rows
+def _in_one_form(chunks: SpillList[Rows], features: Features) -> SpillList[Rows]:
+    """Return chunks that are all dense or all sparse, and that all have values or all lack them."""
+    if len({rows.is_dense for rows in chunks}) > 1:
+        chunks = chunks.map(lambda rows: _compact(rows) if rows.is_dense else rows)
+    has_values = {len(rows.values) > 0 for rows in chunks}
+    if False in has_values and (True in has_values or features.precise):
+        chunks = chunks.map(lambda rows: rows._replace(values=rows.explicit_values()))
+    return chunks
+
+
+def _no_rows(features: Features) -> Rows:
+    """Return the rows of a worker without any, in the types that the other workers have."""
+    keys = np.empty(0, np.int32 if features.vector else np.int64)
+    return Rows(np.zeros(1, np.int64), keys, np.empty(0, np.float64 if features.precise else np.float32))
+
+
+def _for_sorting(count: int, rows: Rows, targets: Targets, draws: Array) -> Columns:
+    """Return a chunk's keys for sorting into `count` batches, and the first columns of a `Section`."""
+    weights = np.ones(rows.size) if targets.weights is None else targets.weights.astype(np.float64)
+    return order_keys(draws, count), rows, targets.labels.astype(np.float64), weights, draws
 
 
 def _compact(rows: Rows) -> Rows:
@@ -123,55 +166,61 @@ def _compact(rows: Rows) -> Rows:
     return rows
 
 
-def _find_id_columns(worker: Worker, chunks: BatchSource[TrainingChunk], features: Features) -> IdColumns:
+def _find_id_columns(worker: Worker, chunks: SpillList[TrainingChunk], features: Features) -> IdColumns:
     """Return the columns whose numbers are all whole, and mostly repeat, and aren't all among the small codes.
 
     Each has bounds, beyond which a new id is to count as missing. As a number, it would swamp the pairs that it is in.
     """
+    columns = sorted(set(features.names) - set(features.text))
+    counts = np.zeros((len(columns), 4), np.int64)
+    for chunk in chunks:
+        counts += [_count_kinds(_finite_values(chunk, column)) for column in columns]
     found = {}
-    for column in sorted(set(features.names) - set(features.text)):
-        values = np.concatenate([np.empty(0), *(chunk.features.matrix[:, column] for chunk in chunks)])
-        values = values[np.isfinite(values)]
-        if _holds_ids(worker, values, column, features):
-            own_range = np.array([values.min(initial=np.inf), values.max(initial=-np.inf)], np.float64)
-            low, high = worker.combine(_widest_range, [own_range])[0].tolist()
-            found[column] = low - (high - low), high + (high - low)
+    for column, (rows, fractional, uncoded, large) in zip(columns, worker.all_reduce(counts).tolist(), strict=True):
+        if fractional or not uncoded:
+            continue
+        unique = UniqueCount()
+        low, high = np.inf, -np.inf
+        for values in (_finite_values(chunk, column) for chunk in chunks):
+            unique.add(number_keys(values, column))
+            low, high = values.min(initial=low), values.max(initial=high)
+        if unique.total(worker) > _UNIQUE_FRACTION * rows:
+            continue
+        if large and not features.precise:
+            raise PrecisionError(f"float32 may have rounded the ids in {features.name(column)!r}")
+        low, high = worker.combine(_widest_range, [np.array([low, high], np.float64)])[0].tolist()
+        found[column] = low - (high - low), high + (high - low)
     return found
 
 
-def _holds_ids(worker: Worker, values: Array, column: int, features: Features) -> bool:
-    """Say whether a column holds ids, given this worker's finite values. Every worker must make the call."""
-    own_counts = [
-        len(values),
-        int(np.count_nonzero(values != np.floor(values))),
-        int(np.count_nonzero((values < 0) | (values >= CODES))),
-        int(np.count_nonzero(np.abs(values) >= WHOLE_IN_FLOAT32)),
-    ]
-    rows, fractional, uncoded, large = worker.all_reduce(own_counts)
-    if fractional or not uncoded:
-        return False
-    unique = UniqueCount()
-    unique.add(number_keys(values, column))
-    if unique.total(worker) > _UNIQUE_FRACTION * rows:
-        return False
-    if large and not features.precise:
-        raise PrecisionError(f"float32 may have rounded the ids in {features.name(column)!r}")
-    return True
+def _finite_values(chunk: TrainingChunk, column: int) -> Array:
+    values = chunk.features.matrix[:, column].astype(np.float64)
+    return values[np.isfinite(values)]
+
+
+def _count_kinds(values: Array) -> list[int]:
+    """Count the values, and those that have a fraction, that lie outside the small codes, and that are large."""
+    kinds = values != np.floor(values), (values < 0) | (values >= CODES), np.abs(values) >= WHOLE_IN_FLOAT32
+    return [len(values), *(int(kind.sum()) for kind in kinds)]
 
 
 def _widest_range(state: dict[str, Any], ranges: list[Array]) -> Array:
     return np.array([min(low for low, _ in ranges), max(high for _, high in ranges)])
 
 
-def describe_labels(worker: Worker, labels: Array, weights: Array) -> LabelStats:
+def describe_labels(worker: Worker, held: SpillList[Section]) -> LabelStats:
     """Return the mean and the deviation of all workers' labels, which may have any magnitude."""
-    greatest = np.array([max(labels.max(initial=0), -labels.min(initial=0))])
+    greatest = np.array([max(np.abs(section.labels).max(initial=0) for section in held)])
     (size,) = scaling.greatest_sizes(worker, np.zeros(1, np.int64), greatest).values
     unit = float(scaling.power_of_two(size))
-    labels = labels / unit
-    total, squared, moment = worker.all_reduce([weights.sum(), (weights**2).sum(), (weights * labels).sum()])
+
+    def total_of(term: Callable[[Array, Array], Any]) -> Any:
+        """Return the sum over all workers of a function of a section's labels, in that unit, and of its weights."""
+        return worker.all_reduce(np.sum([term(own.labels / unit, own.weights) for own in held], axis=0))
+
+    total, squared, moment = total_of(lambda y, weights: [weights.sum(), (weights**2).sum(), (weights * y).sum()])
     mean = float(moment / total)
-    deviation = math.sqrt(worker.all_reduce((weights * (labels - mean) ** 2).sum()) / total)
+    deviation = math.sqrt(total_of(lambda y, weights: (weights * (y - mean) ** 2).sum()) / total)
     if deviation <= _ROUNDING * abs(mean):
         deviation = 0.0
     return LabelStats(float(total), float(total - squared / total), mean * unit, deviation * unit)

@@ -6,6 +6,7 @@ have are centred. Rows with a far value are marked, since a solver needs help wi
 back to the user's own values.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
 from sparkps.kernels.algebra import product
-from sparkps.kernels.keys import KeyIndex
+from sparkps.kernels.keys import KeyIndex, resized
 from sparkps.learn.data.rows import Rows, concatenate, value_at
 from sparkps.learn.data.targets import DatasetStats
 
@@ -64,36 +65,47 @@ NO_RANGES = Ranges(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0),
 
 def greatest_sizes(worker: Worker, keys: Array, values: Array) -> ByKey:
     """Return each key's greatest absolute value over all workers' entries."""
-    return ByKey(*worker.combine(_merge_sizes, [_sizes(keys, values)])[0])
-
-
-def _sizes(keys: Array, values: Array) -> ByKey:
-    index = KeyIndex()
-    indices = index.add(keys)
-    sizes = np.zeros(index.size)
-    absolute = np.nan_to_num(np.abs(values), copy=False)
-    np.maximum.at(sizes, indices, absolute.astype(np.float64, copy=False))
-    return ByKey.of(index.keys, sizes)
+    return ByKey(*worker.combine(_merge_sizes, [_sizes([(keys, values)])])[0])
 
 
 def _merge_sizes(memory: dict[str, Any], parts: list[Any]) -> ByKey:
-    return _sizes(*map(np.concatenate, zip(*parts, strict=True)))
+    return _sizes(parts)
 
 
-def rescale_extremes(worker: Worker, rows: Rows) -> tuple[Rows, ByKey]:
-    """Return the rows with very large and very small keys divided by powers of two, and those divisors."""
-    keys = rows.keys
-    if rows.is_dense:
-        keys = np.tile(np.arange(rows.offsets[1], dtype=np.int32), rows.size)
-    own = _sizes(keys, rows.values)
+def _sizes(entries: Iterable[tuple[Array, Array]]) -> ByKey:
+    """Return each key's greatest absolute value in lists of keys and values."""
+    index = KeyIndex()
+    sizes = np.zeros(0)
+    for keys, values in entries:
+        indices = index.add(keys)
+        if index.size > len(sizes):
+            sizes = resized(sizes, index.capacity)
+        absolute = np.nan_to_num(np.abs(values), copy=False)
+        np.maximum.at(sizes, indices, absolute.astype(np.float64, copy=False))
+    return ByKey.of(index.keys, sizes[: index.size])
+
+
+def find_magnitudes(worker: Worker, sections: Iterable[Rows]) -> ByKey:
+    """Return the powers of two by which very large and very small keys are to be divided."""
+    own = _sizes((_explicit_keys(rows), rows.values) for rows in sections)
     extreme = _is_extreme(own.values)
     suspects = greatest_sizes(worker, own.keys[extreme], own.values[extreme]).keys
     if not len(suspects):
-        return rows, NO_VALUES
+        return NO_VALUES
     sizes = greatest_sizes(worker, suspects, own.at(suspects, np.zeros(len(suspects))))
     extreme = _is_extreme(sizes.values)
-    divisors = ByKey(sizes.keys[extreme], power_of_two(sizes.values[extreme]))
-    return rows._replace(values=rows.values / divisors.at(keys, 1.0)), divisors
+    return ByKey(sizes.keys[extreme], power_of_two(sizes.values[extreme]))
+
+
+def divided(rows: Rows, magnitudes: ByKey) -> Rows:
+    """Return the rows with each key's values divided by its magnitude."""
+    if not len(magnitudes.keys):
+        return rows
+    return rows._replace(values=rows.values / magnitudes.at(_explicit_keys(rows), 1.0))
+
+
+def _explicit_keys(rows: Rows) -> Array:
+    return np.tile(np.arange(rows.offsets[1], dtype=np.int32), rows.size) if rows.is_dense else rows.keys
 
 
 def power_of_two(sizes: Any) -> Any:
@@ -106,11 +118,15 @@ def _is_extreme(sizes: Array) -> Array:
     return (sizes > _EXTREME) | ((sizes > 0) & (sizes < 1 / _EXTREME))
 
 
-def agree_on_ranges(worker: Worker, rows: Rows, draws: Array, stats: DatasetStats) -> Ranges:
-    """Return the keys' usual ranges. `draws` has a random uint64 for each row, which depends on its content alone."""
+def sample_of(rows: Rows, draws: Array, stats: DatasetStats) -> Rows:
+    """Return those rows that `agree_on_ranges` needs. `draws` has a random uint64 for each row."""
     fraction = min(1.0, _SAMPLE_ROWS / stats.rows, _SAMPLE_ENTRIES / max(1, stats.entries))
-    sample = rows.take(np.flatnonzero(draws <= fraction * 2.0**64))
-    return Ranges(*worker.combine(_ranges, [sample])[0])
+    return rows.take(np.flatnonzero(draws <= fraction * 2.0**64))
+
+
+def agree_on_ranges(worker: Worker, samples: list[Rows]) -> Ranges:
+    """Return the keys' usual ranges, given the `sample_of` each of this worker's sections."""
+    return Ranges(*worker.combine(_ranges, [concatenate(samples)])[0])
 
 
 class _SortedSample(NamedTuple):
@@ -197,19 +213,23 @@ def about_zero(ranges: Ranges) -> Ranges:
     return Ranges(ranges.keys, np.zeros(len(reach)), reach, spread, 0)
 
 
-def narrow_variances(worker: Worker, rows: Rows, weights: Array, ranges: Ranges) -> ByKey:
-    """Return the variances of the keys that vary little about a large mean, in rows that aren't centred."""
+def narrow_variances(worker: Worker, sections: Iterable[tuple[Rows, Array]], ranges: Ranges) -> ByKey:
+    """Return the variances of the keys that vary little about a large mean, given uncentred rows and their weights."""
     narrow = np.flatnonzero(ranges.spread < NARROW * np.abs(ranges.centre))
     if not len(narrow):
         return NO_VALUES
     keys = ranges.keys[narrow]
-    distances = np.tile(-ranges.centre[narrow], (rows.size, 1))  # from the centres, as (rows, keys)
-    sparse = rows.take(np.arange(rows.size))
-    entries = np.flatnonzero(np.isin(sparse.keys, keys))
-    columns = np.searchsorted(keys, sparse.keys[entries])
-    distances[rows_of_entries(sparse, entries), columns] += sparse.explicit_values()[entries]
-    sums = worker.all_reduce([product(weights, distances), product(weights, distances**2)])
-    mean, mean_square = sums / worker.all_reduce(weights.sum())
+    sums = np.zeros((2, len(keys)))
+    weight = 0.0
+    for rows, weights in sections:
+        distances = np.tile(-ranges.centre[narrow], (rows.size, 1))  # from the centres, as (rows, keys)
+        sparse = rows.take(np.arange(rows.size))
+        entries = np.flatnonzero(np.isin(sparse.keys, keys))
+        columns = np.searchsorted(keys, sparse.keys[entries])
+        distances[rows_of_entries(sparse, entries), columns] += sparse.explicit_values()[entries]
+        sums += [product(weights, distances), product(weights, distances**2)]
+        weight += weights.sum()
+    mean, mean_square = worker.all_reduce(sums) / worker.all_reduce(weight)
     return ByKey(keys, np.maximum(mean_square - mean**2, 0))
 
 
@@ -233,8 +253,7 @@ def centre(rows: Rows, ranges: Ranges) -> tuple[Rows, Array]:
         with np.errstate(over="ignore"):
             _centre_dense(rows.values, centres, reaches.astype(centres.dtype), far)
         return rows, far
-    index = KeyIndex(len(ranges.keys))
-    index.add(ranges.keys)
+    index = KeyIndex.of(ranges.keys)
     capacity = rows.entries + rows.size * ranges.centred  # Pages that stay unused cost nothing.
     offsets = np.zeros(rows.size + 1, np.int64)
     result = Rows(offsets, np.empty(capacity, rows.keys.dtype), np.empty(capacity, rows.values.dtype))
@@ -281,12 +300,16 @@ def _centre_sparse(rows: Rows, first: int, last: int, indices: Array, ranges: Ra
         result.offsets[i + 1] = out
 
 
-def far_sizes(worker: Worker, rows: Rows, far: Array, ranges: Ranges) -> ByKey:
-    """Return the greatest size of each key that has a far value in any worker's centred rows."""
-    chosen = rows.take(np.flatnonzero(far))
-    values = chosen.explicit_values()
-    beyond = np.abs(values) > ByKey.of(ranges.keys, ranges.reach).at(chosen.keys, np.inf)
-    return greatest_sizes(worker, chosen.keys[beyond], values[beyond])
+def far_sizes(worker: Worker, far_rows: Iterable[Rows], ranges: Ranges) -> ByKey:
+    """Return the greatest size of each key that has a far value in any worker's centred rows, given those with one."""
+    reaches = ByKey.of(ranges.keys, ranges.reach)
+
+    def far_entries(rows: Rows) -> tuple[Array, Array]:
+        values = rows.explicit_values()
+        beyond = np.abs(values) > reaches.at(rows.keys, np.inf)
+        return rows.keys[beyond], values[beyond]
+
+    return greatest_sizes(worker, *_sizes(map(far_entries, far_rows)))
 
 
 @kernel

@@ -14,11 +14,12 @@ from numpy.typing import ArrayLike
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.errors import DivergedError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array, kernel
 from sparkps.kernels.elementary import power
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.linear import batches, shared_moments
-from sparkps.learn.linear.batches import INTERCEPT, SQUARES, WEIGHT, Batch
+from sparkps.learn.linear.batches import INTERCEPT, WEIGHT, HeldBatch
 from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
@@ -37,7 +38,7 @@ _HOPELESS_LOSS = 10.0  # Guessing costs log 2, or ½ in a regression.
 _MAX_LOSS = 1e30  # of a batch, beyond which training has diverged
 _MAX_GRADIENT = 1e18  # likewise, since its square must fit float32
 
-# The rows of `_KeyedBatch.penalty`: the batch's part of each key's L1 penalty, its part of the L2 penalty, and a
+# The rows of a batch's penalty: the batch's part of each key's L1 penalty, its part of the L2 penalty, and a
 # usual step's part of the latter. A factorization machine has those last two rows again, for its factors.
 _L1, _L2, _USUAL_L2 = range(3)
 
@@ -45,13 +46,18 @@ _L1, _L2, _USUAL_L2 = range(3)
 class _KeyedBatch(NamedTuple):
     """A batch, and what its steps need to know of its keys."""
 
-    batch: Batch
-    keys: ArrayLike  # the batch's, from `worker.resolve`
-    penalty: Array | None  # a column for each key
-    start: Array | None  # the coefficients that training continues from
+    batch: HeldBatch
+    resolved: ArrayLike | None  # what `worker.resolve` gave, unless that was the keys themselves
+    # For each batch: its penalty, with a column for each key, and the coefficients that training continues from
+    by_key: SpillList[tuple[Array | None, Array | None]] | None = None
 
-    def values(self, pulled: Array) -> Array:
-        return pulled if self.start is None else pulled + self.start
+    @property
+    def keys(self) -> ArrayLike:
+        return self.batch.keys if self.resolved is None else self.resolved
+
+    def penalty_and_values(self, pulled: Array) -> tuple[Array | None, Array]:
+        penalty, start = self.by_key[self.batch.number] if self.by_key else (None, None)
+        return penalty, pulled if start is None else pulled + start
 
 
 @dataclass
@@ -96,7 +102,9 @@ class Stochastic:
         size = self.batch_size or min(math.ceil(rows / _STEPS_AN_EPOCH), _MAX_BATCH * workers)
         return math.ceil(rows / min(size, math.ceil(rows * self.batch_fraction)))
 
-    def solve(self, worker: Worker, problem: Problem, parts: list[Batch], initial: LinearScorer | None) -> list[float]:
+    def solve(
+        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+    ) -> list[float]:
         """Train, and return each epoch's mean loss."""
         if self.for_long_rows:  # An entry's factors grow from their first values in step with the pairs it has.
             rate = self.step_size * math.sqrt(max(_LONG_ROW / problem.partners, 1))
@@ -107,8 +115,8 @@ class Stochastic:
             optimizer = self._optimizer(problem, len(parts) if self.synchronous else len(parts) * worker.size)
             init = problem.first_factors or 0
             table = worker.keyed(COEFFICIENTS, problem.model_spec.columns, optimizer=optimizer, codec=codec, init=init)
-            keys = [worker.resolve(table, part.keys) if self.epochs else part.keys for part in parts]
-            steps, first = _prepare(worker, problem, parts, keys, initial)
+            steps = [_KeyedBatch(part, _resolved(worker, table, part) if self.epochs else None) for part in parts]
+            steps, first = _prepare(worker, problem, steps, initial)
         losses = self._descend(worker, table, problem, steps * repeats, first, len(parts))
         # Under SSP and ASP, this waits for the rest.
         history = (worker.all_reduce(losses) / (problem.weight * repeats)).tolist()
@@ -186,9 +194,9 @@ class Stochastic:
                 loss, gradient = self._gradient(problem, step, pulled, factor, number)
                 table.push(gradient, step.keys)
                 total += loss
-                rows += step.batch.rows.size
+                rows += step.batch.size
                 log.write(epoch, total)
-                mean = problem.in_label_units(loss / max(step.batch.rows.size, 1))
+                mean = problem.in_label_units(loss / max(step.batch.size, 1))
                 worker.report(done=number + 1, total=self.epochs * count, loss=mean, rows=rows)
                 if position + 1 < count:
                     (pulled,) = worker.clock((table, steps[order[position + 1]].keys))
@@ -206,10 +214,10 @@ class Stochastic:
         self, problem: Problem, step: _KeyedBatch, pulled: Array, factor: float, number: int
     ) -> tuple[float, Array]:
         """Return the summed loss of step `number`, and `factor` times its gradient with the penalty."""
-        values = step.values(pulled)
+        penalty, values = step.penalty_and_values(pulled)
         loss, gradient = problem.model_spec.evaluate(step.batch, values, problem.base)
-        if step.penalty is not None:
-            _penalize(values, step.penalty, problem.model_spec.outputs, self.step_size * factor, gradient)
+        if penalty is not None:
+            _penalize(values, penalty, problem.model_spec.outputs, self.step_size * factor, gradient)
         if factor != 1:
             gradient *= factor
         if not (loss < _MAX_LOSS and gradient.max() < _MAX_GRADIENT and gradient.min() > -_MAX_GRADIENT):
@@ -221,24 +229,34 @@ class Stochastic:
         return DivergedError(f"training diverged {when}; lower stepSize from {self.step_size:g}{advice}")
 
 
+def _resolved(worker: Worker, table: KeyedTable, part: HeldBatch) -> ArrayLike | None:
+    """Resolve a batch's keys. Return None in place of the keys themselves, which must be free to spill."""
+    keys = part.keys
+    resolved = worker.resolve(table, keys)
+    return None if resolved is keys else resolved
+
+
 def _prepare(
-    worker: Worker, problem: Problem, parts: list[Batch], keys: list[ArrayLike], initial: LinearScorer | None
+    worker: Worker, problem: Problem, steps: list[_KeyedBatch], initial: LinearScorer | None
 ) -> tuple[list[_KeyedBatch], int]:
-    """Scale the batches in place. Return them, and the number of steps that this takes."""
+    """Scale the batches in place. Return them with their penalties, and the number of steps that this takes."""
     if not (problem.scaled or problem.penalized or initial):
-        return [_KeyedBatch(part, own, None, None) for part, own in zip(parts, keys, strict=True)], 0
-    steps = []
-    for part, own, shared in zip(parts, keys, shared_moments.share(worker, parts), strict=True):
+        return steps, 0
+    parts = [step.batch for step in steps]
+    by_key: SpillList[tuple[Array | None, Array | None]] = worker.memory.hold()
+    for part, shared in zip(parts, shared_moments.share(worker, parts), strict=True):
         moments = shared.moments
         penalty = _batch_penalty(problem, part, shared, len(parts)) if problem.penalized else None
         problem.scale(part, moments)
-        start = problem.start(initial, part.keys, moments).astype(part.rows.values.dtype) if initial else None
-        steps.append(_KeyedBatch(part, own, penalty, start))
-    return steps, shared_moments.steps_for(parts)
+        start = None
+        if initial:
+            start = problem.start(initial, part.keys, moments).astype(next(iter(part.pieces)).rows.values.dtype)
+        by_key.append((penalty, start))
+    return [step._replace(by_key=by_key) for step in steps], shared_moments.steps_for(parts)
 
 
-def _batch_penalty(problem: Problem, part: Batch, shared: shared_moments.SharedMoments, count: int) -> Array:
-    """Return `_KeyedBatch.penalty` for one of `count` batches."""
+def _batch_penalty(problem: Problem, part: HeldBatch, shared: shared_moments.SharedMoments, count: int) -> Array:
+    """Return the penalty of one of `count` batches."""
     # Penalties stand against the mean loss, so these multiples make them stand against the sum.
     moments = shared.moments
     own = problem.weight * shared.own_weights / np.maximum(moments[:, WEIGHT], 1e-300)
@@ -278,13 +296,15 @@ def _push_curvature(worker: Worker, table: KeyedTable, problem: Problem, steps: 
     spec = problem.model_spec
 
     def derivatives(step: _KeyedBatch) -> Array:
-        batch = step.batch
         (pulled,) = worker.pull((table, step.keys))
-        margins = np.empty((batch.rows.size, spec.outputs))
-        _, gradient = spec.evaluate(batch, step.values(pulled), problem.base, margins)
-        by_output = spec.loss.curvatures(margins).T
-        hessians = [batches.moments(batch, batch.weights * curvatures)[:, SQUARES] for curvatures in by_output]
-        return np.column_stack([gradient, *hessians])
+        _, values = step.penalty_and_values(pulled)
+        total = np.zeros((len(values), 2 * spec.outputs))
+        for piece in step.batch.pieces:
+            margins = np.empty((piece.rows.size, spec.outputs))
+            _, gradient = spec.evaluate(piece, values, problem.base, margins)
+            hessians = [batches.weighted_squares(piece, piece.weights * own) for own in spec.loss.curvatures(margins).T]
+            total += np.column_stack([gradient, *hessians])
+        return total
 
     sums = worker.keyed(CURVATURE, 2 * spec.outputs, dtype="float64")
     while worker.step < first + len(steps):

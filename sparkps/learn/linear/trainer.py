@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,13 @@ from sparkps.kernels.keys import seed_of
 from sparkps.learn.data.targets import DatasetStats, LabelSpec
 from sparkps.learn.linear import batches, outliers, partitioned, penalty, pilot, reading
 from sparkps.learn.linear.batches import INTERCEPT
-from sparkps.learn.linear.conditioning import Conditioned, Coordinates, condition
+from sparkps.learn.linear.conditioning import Conditioned, Coordinates, as_given, condition
 from sparkps.learn.linear.descent import Descent
 from sparkps.learn.linear.names import NO_NAMES, merge_names
 from sparkps.learn.linear.objective import Objective
 from sparkps.learn.linear.pilot import PilotFit, PilotSample
 from sparkps.learn.linear.prior import agree_on_prior
-from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem, Solver, UnusualKeys
+from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem, Solver
 from sparkps.learn.linear.reading import LabeledRows, LabelStats
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.linear.scorer import CentredFactorScorer, FactorScorer, LinearScorer
@@ -82,28 +83,32 @@ class LinearTrainer:
         """Read one worker's rows, agree on the problem with the other workers, and solve it."""
         worker.resume()
         has_factors = self.objective.factors is not None
+        allow_dense = self.solver.exact and not has_factors
+        seed = seed_of(self.seed) >> 1
         examples = reading.read(
-            worker, source, self.label_spec, self.solver.exact and not has_factors, codes=has_factors
+            worker, source, self.label_spec, allow_dense, has_factors, seed, self.solver.batch_count
         )
         with worker.phase("prepare"):
             stats = examples.stats
             names = examples.names
-            draws = batches.draw(examples.hashes, seed_of(self.seed) >> 1)
-            order = np.argsort(draws)  # So that no sum depends on the order in which rows arrive.
-            labels = reading.describe_labels(worker, examples.labels[order], examples.weights[order])
-            rows, bounds = self._without_outliers(worker, examples, draws, labels)
+            labels = reading.describe_labels(worker, examples.sections)
+            rows, bounds = self._without_outliers(worker, examples, labels)
             examples = rows.examples
             bounds = examples.id_columns | bounds
-            plan = self._plan(worker, rows, draws, labels)
+            plan = self._plan(worker, rows, labels)
             problem = plan.problem
             initial = self._first_model(plan)
-            count = self.solver.batch_count(stats.rows, worker.size)
-            targets = examples.labels / problem.label_unit
-            own_batches = batches.cut(examples.rows, targets, examples.weights, draws, order, count)
-            del examples, rows, targets, draws, order  # The batches hold all that training needs.
-            keys = [batch.keys for batch in own_batches]
-            if initial and worker.rank == 0:
-                keys.append(initial.keys)
+            slots = batches.slots_for(examples.each_rows())
+            in_units = ((own.rows, own.labels / problem.label_unit, own.weights) for own in examples.sections.drain())
+            own_batches = batches.cut(worker.memory, in_units, examples.layout, slots)
+            del in_units
+            examples.sections.clear()
+
+            def keys() -> Iterable[Array]:
+                yield from (batch.keys for batch in own_batches)
+                if initial and worker.rank == 0:
+                    yield initial.keys
+
             is_partitioned = partitioned.too_large(worker, self.model_limit, keys, problem, names)
             if is_partitioned:
                 names = NO_NAMES
@@ -160,34 +165,39 @@ class LinearTrainer:
         return _tidied(scorer, bool(problem.l1.any()))
 
     def _without_outliers(
-        self, worker: Worker, examples: LabeledRows, draws: Array, labels: LabelStats
+        self, worker: Worker, examples: LabeledRows, labels: LabelStats
     ) -> tuple[Conditioned, outliers.Bounds]:
-        """Return the rows in the solver's coordinates, and the bounds outside which a number counts as missing."""
-        rows = self._conditioned(worker, examples, draws)
-        bounds = self._outlier_bounds(worker, rows, draws, labels)
+        """Use the rows up. Return them in the solver's coordinates, and the bounds beyond which a number is missing."""
+        rows = self._conditioned(worker, examples)
+        bounds = self._outlier_bounds(worker, rows, labels)
         if bounds:
-            cleaned = outliers.as_missing(examples.rows, bounds)
-            rows = self._conditioned(worker, examples._replace(rows=cleaned), draws)
+            rows.examples.sections.clear()
+            cleaned = examples.sections.map(lambda own: own._replace(rows=outliers.as_missing(own.rows, bounds)))
+            examples = examples._replace(sections=cleaned)
+            rows = self._conditioned(worker, examples)
+        if rows.examples.sections is not examples.sections:
+            examples.sections.clear()
         return rows, bounds
 
-    def _conditioned(self, worker: Worker, examples: LabeledRows, draws: Array) -> Conditioned:
+    def _conditioned(self, worker: Worker, examples: LabeledRows) -> Conditioned:
         """Return the rows in the coordinates that all workers agree on."""
         model_spec = self.objective.model_spec(examples.stats)
         features = self.label_spec.features
         if isinstance(self.solver, Descent) and features.vector:  # MLlib's steps are in the user's own units.
-            return Conditioned(examples, Coordinates(0), UnusualKeys(), np.zeros(len(draws), bool), False)
-        if examples.rows.is_dense and model_spec.outputs > 1:
-            examples = examples._replace(rows=examples.rows.take(np.arange(len(draws))))
-        return condition(worker, examples, draws, features, model_spec.fit_intercept and model_spec.fit_linear)
+            return as_given(examples)
+        if model_spec.outputs > 1 and examples.sections[0].rows.is_dense:
+            with_keys = examples.sections.map(lambda own: own._replace(rows=own.rows.take(np.arange(own.rows.size))))
+            examples = examples._replace(sections=with_keys)
+        return condition(worker, examples, features, model_spec.fit_intercept and model_spec.fit_linear)
 
-    def _outlier_bounds(self, worker: Worker, rows: Conditioned, draws: Array, labels: LabelStats) -> outliers.Bounds:
+    def _outlier_bounds(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> outliers.Bounds:
         """Return bounds for the raw columns whose far values a fit on a sample judges to be outliers."""
         if self.label_spec.features.vector or not len(rows.far_keys):
             return {}
         problem = replace(self.objective, factors=None).problem(rows, labels, 0.0, scaled=False)
-        return outliers.find_bounds(worker, rows, draws, problem)
+        return outliers.find_bounds(worker, rows, problem)
 
-    def _plan(self, worker: Worker, rows: Conditioned, draws: Array, labels: LabelStats) -> SolverPlan:
+    def _plan(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> SolverPlan:
         """Set the problem up, with the help of fits on a sample where it needs them."""
         objective = self.objective
         reg_param = objective.reg_param or 0.0
@@ -197,7 +207,7 @@ class LinearTrainer:
             return SolverPlan(rows.coordinates, problem._replace(label_unit=1.0, base=np.zeros(1)), reg_param)
         if objective.factors and objective.factors.prior:
             problem = problem._replace(prior=agree_on_prior(worker, rows.examples, objective.factors.prior))
-        strength, noise, start = self._findings(worker, rows, draws, labels, problem)
+        strength, noise, start = self._findings(worker, rows, labels, problem)
         if strength is not None and problem.prior:
             problem = problem._replace(prior=problem.prior.with_noise(noise)._replace(linear=strength))
         elif strength is not None:
@@ -206,9 +216,7 @@ class LinearTrainer:
             problem = objective.problem(rows, labels, reg_param, scaled)
         return self._with_start(SolverPlan(rows.coordinates, problem, reg_param), start, rows.far_keys)
 
-    def _findings(
-        self, worker: Worker, rows: Conditioned, draws: Array, labels: LabelStats, problem: Problem
-    ) -> SampleFindings:
+    def _findings(self, worker: Worker, rows: Conditioned, labels: LabelStats, problem: Problem) -> SampleFindings:
         """Return what fits on a sample show. Most fits on vectors need none."""
         model_spec = problem.model_spec
         categories = bool(self.label_spec.features.text or rows.examples.id_columns)
@@ -225,9 +233,8 @@ class LinearTrainer:
             candidate = linear.problem(rows, labels, unit, scaled=False)
         elif far_keys is None:
             return SampleFindings()
-        examples = rows.examples._replace(labels=rows.examples.labels / problem.label_unit)
         fit = partial(_fit_sample, problem, far_keys, candidate, categories)
-        strength, noise, start = pilot.on_sample(worker, examples, draws, rows.far, model_spec.outputs, fit)
+        strength, noise, start = pilot.on_sample(worker, rows.examples, problem, attrgetter("far"), fit)
         return SampleFindings(strength, noise, start and PilotFit(*start))
 
     def _with_start(self, plan: SolverPlan, start: PilotFit | None, far_keys: Array) -> SolverPlan:

@@ -3,7 +3,7 @@
 Each column's kind decodes it. This module puts the columns side by side, and gives them the model's type.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,9 +13,12 @@ from scipy import sparse
 
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError
+from sparkps.io.spill import SpillList
+from sparkps.jit import Array
+from sparkps.learn.data import chunks
+from sparkps.learn.data.chunks import Columns
 from sparkps.learn.data.layout import ColumnSpec, Matrix
-from sparkps.learn.data.source import BatchSource
-from sparkps.learn.loop.examples import Examples, InputTypes, Reading, check_finite, entries_of
+from sparkps.learn.loop.examples import Examples, InputTypes, Loaded, Reading, check_finite, entries_of
 from sparkps.learn.loop.rounding import Rounding, require_ids_fit, require_whole_numbers_fit
 
 POSITION = "position"  # where batches have this column, it gives the rows' order
@@ -70,23 +73,32 @@ class InputColumns:
         names = [group.what for group in self.inputs.values()]
         return names if self.label is None else [*names, self.label.what]
 
-    def read(self, batches: Iterable[pa.RecordBatch], worker: Worker | None = None) -> Reading:
-        """Read all batches. With a `worker`, the reports cover all workers' rows, and every worker must call it."""
+    def read(self, batches: Iterable[pa.RecordBatch]) -> Reading:
+        """Read a few rows into memory."""
         readers = self._readers()
-        positions = []
+        decoded = [tuple(reader.read(batch) for reader in readers) for batch in batches if batch.num_rows]
+        alike = [self._in_one_form(readers, chunk) for chunk in decoded]
+        matrices = chunks.join(alike) if alike else [np.empty(0, self.input_types.dtype)] * len(readers)
+        return Reading(self._examples(matrices), [reader.rounding.report(None) for reader in readers])
 
-        def decode(batch: pa.RecordBatch) -> tuple[Matrix, ...]:
+    def load(self, batches: Iterable[pa.RecordBatch], worker: Worker) -> Loaded:
+        """Read a worker's rows, within its budget. The reports cover all workers' rows, so each must make the call."""
+        readers = self._readers()
+        decoded: SpillList[Columns] = worker.memory.hold()
+        positions: SpillList[Array] = worker.memory.hold()
+        for batch in filter(len, batches):
+            decoded.append(tuple(reader.read(batch) for reader in readers))
             if POSITION in batch.schema.names:
-                positions.append(batch.column(POSITION).to_numpy())
-            return tuple(reader.read(batch) for reader in readers)
+                positions.append(batch.column(POSITION).to_numpy().copy())
+        examples = decoded.map(lambda chunk: self._examples(self._in_one_form(readers, chunk)))
+        return Loaded(examples, [reader.rounding.report(worker) for reader in readers], positions)
 
-        chunks = BatchSource(batches, decode)
-        matrices = [reader.join(_take_first(chunks), self.densify) for reader in readers]
-        labels = None if self.label is None else matrices.pop()
-        examples = Examples(dict(zip(self.inputs, matrices, strict=True)), labels, self.densify)
-        if positions:
-            examples = examples.take(np.argsort(np.concatenate(positions)))
-        return Reading(examples, [reader.rounding.report(worker) for reader in readers])
+    def _in_one_form(self, readers: list["_GroupReader"], chunk: Columns) -> Columns:
+        return tuple(reader.in_one_form(matrix, self.densify) for reader, matrix in zip(readers, chunk, strict=True))
+
+    def _examples(self, matrices: Sequence[Matrix]) -> Examples:
+        labels = None if self.label is None else matrices[-1]
+        return Examples(dict(zip(self.inputs, matrices, strict=False)), labels, self.densify)
 
     def _readers(self) -> list["_GroupReader"]:
         """Return a reader for each input, and then one for the label."""
@@ -108,13 +120,6 @@ class InputColumns:
         return readers
 
 
-def _take_first(chunks: BatchSource[tuple[Matrix, ...]]) -> list[Matrix]:
-    """Remove each chunk's first matrix and return those, so that only one group at a time is in memory twice."""
-    first = [chunk[0] for chunk in chunks]
-    chunks.rewrite(lambda chunk: chunk[1:])
-    return first
-
-
 class _GroupReader:
     """Decodes one input, or the label.
 
@@ -129,10 +134,18 @@ class _GroupReader:
         self._id_positions = {column.position for column in id_columns}
         fits_float32 = all(np.can_cast(column.kind.dtype, np.float32) for column in group.columns)
         self._is_rounded = dtype == np.float32 and not keeps_type and not fits_float32
+        self._shapes: set[tuple[int, ...]] = set()  # of the rows so far
+        self._has_sparse = False
         self.rounding = Rounding()
 
     def read(self, batch: pa.RecordBatch) -> Matrix:
         """Return the group's matrix for one batch, in memory of its own."""
+        matrix = self._read(batch)
+        self._shapes.add(matrix.shape[1:])
+        self._has_sparse |= sparse.issparse(matrix)
+        return matrix
+
+    def _read(self, batch: pa.RecordBatch) -> Matrix:
         columns = self._group.columns
         parts = [self._decode(batch, column) for column in columns]
         if self._is_rounded:
@@ -144,17 +157,13 @@ class _GroupReader:
         is_view_of_batch = isinstance(matrix, np.ndarray) and not matrix.flags.writeable
         return matrix.copy() if is_view_of_batch else matrix  # so that the batch is freed
 
-    def join(self, chunks: list[Matrix], densify: bool) -> Matrix:
-        """Return the matrices of all batches as one."""
-        shapes = sorted({chunk.shape[1:] for chunk in chunks})
+    def in_one_form(self, matrix: Matrix, densify: bool) -> Matrix:
+        """Return a batch's matrix in the form that suits all batches, once those have been read."""
+        shapes = sorted(self._shapes)
         if len(shapes) > 1:
             raise DataError(f"{self._group.what} has rows of different sizes, {shapes[0]} and {shapes[-1]}")
-        if not chunks:
-            return np.empty(0, self._dtype)
         wants_sparse = not densify and any(column.kind.sparse for column in self._group.columns)
-        if wants_sparse or any(map(sparse.issparse, chunks)):
-            return sparse.vstack(list(map(sparse.csr_matrix, chunks)), "csr")
-        return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
+        return sparse.csr_matrix(matrix) if wants_sparse or self._has_sparse else matrix
 
     def _decode(self, batch: pa.RecordBatch, column: ColumnSpec) -> Matrix:
         matrix = column.kind.to_matrix(batch, column)

@@ -1,18 +1,25 @@
 """A worker's features and labels, and the order in which it visits them."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparkps.client.worker import Worker
 from sparkps.errors import DataError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
+from sparkps.learn.data import sections
 from sparkps.learn.data.layout import Matrix
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.rounding import RoundingReport
+
+_BATCHES_A_SECTION = 8  # at least, so that large rows still meet others in their batches from epoch to epoch
 
 
 class InputTypes(NamedTuple):
@@ -71,6 +78,11 @@ class Examples:
         inputs = {name: matrix[rows] for name, matrix in self.inputs.items()}
         return Examples(inputs, None if self.labels is None else self.labels[rows], self.densify)
 
+    def like(self, matrices: Sequence[Matrix]) -> "Examples":
+        """Return other rows of the same inputs, given their `matrices`."""
+        labels = None if self.labels is None else matrices[-1]
+        return Examples(dict(zip(self.inputs, matrices, strict=False)), labels, self.densify)
+
     def arguments(self) -> tuple[Any, Any]:
         """Return the features and the labels as the model takes them. It gets a lone input without a dict."""
         inputs = {name: self._presented(matrix) for name, matrix in self.inputs.items()}
@@ -105,6 +117,14 @@ class Reading(NamedTuple):
     reports: list[RoundingReport]
 
 
+class Loaded(NamedTuple):
+    """A worker's training rows as they were read: in chunks of one form, none of them empty."""
+
+    chunks: SpillList[Examples]
+    reports: list[RoundingReport]
+    positions: SpillList[Array] | None = None  # for each chunk, numbers that give the rows' order
+
+
 def entries_of(matrix: Matrix) -> Array:
     """Return the values that a dense or a sparse matrix stores."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
@@ -131,20 +151,46 @@ def split_among_workers(examples: Examples, workers: int, plan: Plan, mix: bool)
     return [examples.take(slice(starts[rank], starts[rank + 1])) for rank in range(workers)]
 
 
-class Order:
-    """The order in which a worker visits its rows in each epoch.
+class HeldExamples:
+    """A worker's rows, within its memory budget, and the order in which it visits them in each epoch.
 
-    A shuffle permutes `start`, which is the order of the rows' hashes, so their order of arrival doesn't matter.
+    A shuffle starts from the order of the rows' hashes, so their order of arrival doesn't matter.
+
+    Attributes:
+        size: The number of rows.
+        widths: As `Examples` has them.
     """
 
-    def __init__(self, examples: Examples, rank: int, plan: Plan) -> None:
+    def __init__(self, worker: Worker, loaded: Loaded, plan: Plan) -> None:
+        """Empty the lists of `loaded`, which must have rows."""
+        chunks = loaded.chunks
         self._plan = plan
-        self._rank = rank
-        self.start = np.argsort(examples.hashes()) if plan.shuffle else np.arange(examples.size)
+        self._rank = worker.rank
+        self._form = chunks[0].take(np.empty(0, np.int64))
+        self.widths = self._form.widths
+        memory = worker.memory
+        if plan.shuffle:
+            keys = sections.draw(memory, memory.hold(chunk.hashes() for chunk in chunks), seed=0)
+        else:
+            sizes = [chunk.size for chunk in chunks]
+            spans = zip(sizes, accumulate(sizes), strict=True)
+            keys = loaded.positions or memory.hold(np.arange(stop - size, stop) for size, stop in spans)
+        columns = chunks.map(lambda chunk: tuple(chunk.matrices))
+        self._rows = sections.SortedRows(memory, keys, columns, _BATCHES_A_SECTION * plan.batch_size)
+        self.size = self._rows.size
 
-    def of(self, epoch: int) -> Array:
-        """Return the rows' indices in the order of this epoch."""
-        if not self._plan.shuffle and self._plan.scheme != "overlap":
-            return self.start
-        seed = seed_of(self._plan.seed, self._rank, epoch if self._plan.shuffle else 0)
-        return np.random.default_rng(seed).permutation(self.start)
+    def __iter__(self) -> Iterator[Examples]:
+        """Yield all rows, some at a time."""
+        return map(self._form.like, self._rows.sections)
+
+    def first(self, count: int) -> Examples:
+        """Return up to so many rows. Under a shuffle they are a random sample."""
+        return self._form.like(self._rows.window(0, min(count, self.size)))
+
+    def batch(self, epoch: int, start: int, stop: int) -> Examples:
+        """Return a copy of the rows at these positions of an epoch's order, which goes round again after its end."""
+        plan = self._plan
+        seed = None
+        if plan.shuffle or plan.scheme == "overlap":
+            seed = seed_of(plan.seed, self._rank, epoch if plan.shuffle else 0)
+        return self._form.like(self._rows.window(start, stop, seed))

@@ -13,9 +13,10 @@ from scipy import sparse
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.learn.data.layout import Matrix
-from sparkps.learn.loop.examples import Examples
+from sparkps.learn.loop.examples import HeldExamples
 
 _SAMPLE_CELLS = 250_000
+_READ_CELLS = 4_000_000  # of all matrices together, so that the labels of wide rows get a larger sample
 _MIN_SAMPLE_ROWS = 64
 _MAX_SAMPLE_ROWS = 4096
 _MAX_COLUMNS = 1024  # A wider matrix has its columns added up into this many.
@@ -23,11 +24,13 @@ _MARGIN = 1.5  # standard errors beyond the largest gap that chance is expected 
 _CONSTANT = 1e-12  # A column is constant if its deviation is at most this fraction of its mean.
 
 
-def workers_are_alike(worker: Worker, examples: Examples, by_hash: Array) -> bool:
-    """Return one answer for all workers that have rows, each of which must call this. `by_hash` orders the rows."""
+def workers_are_alike(worker: Worker, held: HeldExamples) -> bool:
+    """Return one answer for all workers that have rows, each of which must call this. The rows must be shuffled."""
+    row_cells = sum(matrix.size for matrix in held.first(_MIN_SAMPLE_ROWS).matrices) / _MIN_SAMPLE_ROWS
+    examples = held.first(min(max(int(_READ_CELLS / max(row_cells, 1)), _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS))
     moments = []
     for matrix in examples.matrices:
-        sample = _as_columns(_sample(matrix, by_hash))
+        sample = _as_columns(_sample(matrix))
         if matrix is examples.labels and sample.shape[1] == 1:  # Classes 0 and 2 have the same mean as class 1.
             sample = np.hstack([sample, np.cos(sample * [1, 2, 3])])
         with np.errstate(over="ignore", invalid="ignore"):
@@ -36,13 +39,10 @@ def workers_are_alike(worker: Worker, examples: Examples, by_hash: Array) -> boo
     return bool(alike)
 
 
-def _sample(matrix: Matrix, by_hash: Array) -> Matrix:
-    """Return rows that hold about `_SAMPLE_CELLS` values, evenly spaced in the order of their hashes."""
-    row_count = len(by_hash)
-    row_cells = matrix.nnz // row_count if sparse.issparse(matrix) else matrix[0].size
-    wanted = _SAMPLE_CELLS // max(row_cells, 1)
-    wanted = min(max(wanted, _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS)
-    return matrix[by_hash[:: math.ceil(row_count / wanted)]]
+def _sample(matrix: Matrix) -> Matrix:
+    """Return the first rows, which hold about `_SAMPLE_CELLS` values."""
+    row_cells = matrix.size // matrix.shape[0]
+    return matrix[: max(_SAMPLE_CELLS // max(row_cells, 1), _MIN_SAMPLE_ROWS)]
 
 
 def _as_columns(matrix: Matrix) -> Array:

@@ -13,7 +13,7 @@ from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.loop.best_rows import BestRows
 from sparkps.learn.loop.buffers import Buffers
-from sparkps.learn.loop.examples import Examples, Order
+from sparkps.learn.loop.examples import Examples, HeldExamples
 from sparkps.learn.loop.gradients import Gradient, ParameterSpec, checked_gradients, require_finite, where
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.replica import Replica
@@ -48,7 +48,7 @@ class WorkerLoop:
         validation: The scores so far, on the worker that validates.
     """
 
-    def __init__(self, setup: LoopSetup, worker: Worker, examples: Examples, schedule: EpochSchedule) -> None:
+    def __init__(self, setup: LoopSetup, worker: Worker, examples: HeldExamples, schedule: EpochSchedule) -> None:
         plan = setup.plan
         self._setup = setup
         self._plan = plan
@@ -70,22 +70,19 @@ class WorkerLoop:
             self.validation = Validation(plan.early_stopping)
         self._resume(worker.recall())
 
-    def run(self, order: Order, validation_rows: Examples | None) -> None:
+    def run(self, validation_rows: Examples | None) -> None:
         """Take all remaining steps. Only the worker that has a `validation` needs `validation_rows`."""
         worker = self._worker
         schedule = self._schedule
         self._validation_rows = validation_rows
         epoch = -1
-        rows = np.empty(0, np.int64)  # in the epoch's order
         next_report = 0.0
         stop = False
         if worker.step:  # This worker has resumed, perhaps before it had validated the last step.
             stop = self._after_step(self._control.pull() if self._control else None)
         while worker.step < self._plan.epochs * schedule.steps and not stop:
-            if worker.step // schedule.steps != epoch:
-                epoch = worker.step // schedule.steps
-                rows = np.resize(order.of(epoch), schedule.visits)
-            self._step(epoch, rows)
+            epoch = worker.step // schedule.steps
+            self._step(epoch)
             now = time.monotonic()
             if now >= next_report:
                 next_report = now + _REPORT_SECONDS
@@ -105,8 +102,8 @@ class WorkerLoop:
         if self.validation:
             self.validation.resume(committed)
 
-    def _step(self, epoch: int, rows: Array) -> None:
-        """Work through this step's batches, and stage the pushes. `rows` is the epoch's order."""
+    def _step(self, epoch: int) -> None:
+        """Work through this step's batches, and stage the pushes."""
         worker = self._worker
         schedule = self._schedule
         window = schedule.window(worker.step)
@@ -120,7 +117,8 @@ class WorkerLoop:
         for start in range(window.start, window.stop, batch_size):
             with self._in_gradient:
                 seed = seed_of(self._plan.seed, worker.rank, epoch, start)
-                gradients = self._gradients(epoch, rows[start : start + batch_size], seed)
+                batch = self._examples.batch(epoch, start, min(start + batch_size, schedule.visits))
+                gradients = self._gradients(epoch, batch, seed)
             self._replica.take(gradients, last=start + batch_size >= window.stop)
 
         self._replica.push(schedule.fraction(worker.step), schedule.visit_weight)
@@ -133,15 +131,16 @@ class WorkerLoop:
         if self._control and self._counts_pushes:
             self._control.push(1, _PUSHES)
 
-    def _gradients(self, epoch: int, rows: Array, seed: int) -> dict[str, Gradient]:
+    def _gradients(self, epoch: int, batch: Examples, seed: int) -> dict[str, Gradient]:
         """Run the model on one batch, add its loss to the epoch's, and return its checked gradients."""
         model = self._replica.model()
-        loss, given = self._learner.gradient(model, self._examples.take(rows), seed)
+        rows = batch.size
+        loss, given = self._learner.gradient(model, batch, seed)
         gradients = checked_gradients(given, self._setup.specs, self._worker)
         self._replica.overwrite(self._learner.edited(model))
         if loss is not None:
-            self.losses[epoch] += _checked_loss(loss, self._worker) * len(rows), len(rows)
-        self._rows_done += len(rows)
+            self.losses[epoch] += _checked_loss(loss, self._worker) * rows, rows
+        self._rows_done += rows
         return gradients
 
     def _report(self, epoch: int, steps_done: int) -> None:

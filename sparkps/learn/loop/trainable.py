@@ -12,7 +12,7 @@ from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.errors import require
 from sparkps.jit import Array
-from sparkps.learn.loop.examples import Examples, InputTypes
+from sparkps.learn.loop.examples import Examples, HeldExamples, InputTypes
 from sparkps.learn.loop.plan import Plan
 
 Arrays = dict[str, Array]
@@ -44,7 +44,7 @@ class Learner(Protocol):
         """Restore the buffers that `changed_buffers` returned before a recovery."""
 
 
-LearnerFactory = Callable[[Worker, Examples], Learner]
+LearnerFactory = Callable[[Worker, HeldExamples], Learner]
 
 
 class Trainable(Protocol):
@@ -75,7 +75,7 @@ class _FunctionLearner:
     differentiate: ModelFunction
     score: ModelFunction | None
 
-    def __call__(self, worker: Worker, examples: Examples) -> Learner:
+    def __call__(self, worker: Worker, examples: HeldExamples) -> Learner:
         return self
 
     def gradient(self, model: Arrays, batch: Examples, seed: int) -> tuple[Any, Any]:

@@ -11,13 +11,15 @@ from sparkps.client.store import Store
 from sparkps.client.table import Table
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError, require
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.learn.loop.best_rows import BestRows
 from sparkps.learn.loop.buffers import Buffers
-from sparkps.learn.loop.examples import Examples, Order, Reading
+from sparkps.learn.loop.examples import Examples, HeldExamples, Loaded
 from sparkps.learn.loop.gradients import ParameterSpec, require_finite
 from sparkps.learn.loop.mixing import workers_are_alike
 from sparkps.learn.loop.plan import Plan
+from sparkps.learn.loop.rounding import RoundingReport
 from sparkps.learn.loop.schedule import EpochSchedule
 from sparkps.learn.loop.steps import CONTROL_ROWS, LoopSetup, WorkerLoop
 from sparkps.learn.loop.trainable import Arrays, Trainable
@@ -33,7 +35,7 @@ History = dict[str, list[float]]  # curves by name, with a number for each epoch
 class Inputs(NamedTuple):
     """How a worker gets at the rows."""
 
-    read: Callable[[Iterable[Any], Worker], Reading]
+    load: Callable[[Iterable[Any], Worker], Loaded]
     names: list[str]  # what messages call each of the examples' matrices
     validation: Any  # None, or a broadcast or the like, whose `value` is the validation's `Reading`
     must_be_alike: bool = False  # whether to train only if the rows are well mixed among the workers
@@ -138,29 +140,29 @@ class _LoopWork:
         plan = self._setup.plan
         worker.resume()
         with worker.phase("load"):
-            reading = self._inputs.read(source, worker)
-        examples, reports = reading
-        for report in reports:
+            loaded = self._inputs.load(source, worker)
+        for report in loaded.reports:
             report.require_fine()
-        counts = self._row_counts(worker, examples)
-        if not examples.size:
+        counts = self._row_counts(worker, loaded.chunks)
+        if not loaded.chunks:
             return None  # A worker that has finished holds no one back.
+        peaks = {name: report.peak for name, report in zip(loaded.chunks[0].inputs, loaded.reports, strict=False)}
         with worker.phase("set-up"):
-            order = Order(examples, worker.rank, plan)
-            if self._inputs.must_be_alike and not workers_are_alike(worker, examples, order.start):
+            examples = HeldExamples(worker, loaded, plan)
+            if self._inputs.must_be_alike and not workers_are_alike(worker, examples):
                 return None
             schedule = EpochSchedule(counts, worker.rank, plan)
             loop = WorkerLoop(self._setup, worker, examples, schedule)
-            validation_rows = self._validation_rows(worker, reading) if loop.validation else None
+            validation_rows = self._validation_rows(worker, examples, loaded.reports) if loop.validation else None
         with worker.phase("update"):  # all that the steps don't count under another name
-            loop.run(order, validation_rows)
-        peaks = {name: report.peak for name, report in zip(examples.inputs, reports, strict=False)}
+            loop.run(validation_rows)
         return _LoopResult(loop.losses * schedule.visit_weight, loop.validation, peaks)
 
-    def _row_counts(self, worker: Worker, examples: Examples) -> Array:
+    def _row_counts(self, worker: Worker, chunks: SpillList[Examples]) -> Array:
         """Return every worker's number of rows, once all are known to have rows of the same size."""
-        sizes = np.zeros((worker.size, 1 + len(examples.widths)), np.int64)
-        sizes[worker.rank] = examples.size, *examples.widths
+        sizes = np.zeros((worker.size, 1 + len(self._inputs.names)), np.int64)
+        if chunks:
+            sizes[worker.rank] = sum(chunk.size for chunk in chunks), *chunks[0].widths
         sizes = worker.all_reduce(sizes)
         counts, widths_by_matrix = sizes[:, 0], sizes[:, 1:].T
         if not counts.any():
@@ -170,11 +172,12 @@ class _LoopWork:
                 raise DataError(f"{name} has rows of different sizes, {widths.min()} and {widths.max()}")
         return counts
 
-    def _validation_rows(self, worker: Worker, training: Reading) -> Examples:
+    def _validation_rows(
+        self, worker: Worker, training_rows: HeldExamples, training_reports: list[RoundingReport]
+    ) -> Examples:
         """Load the validation rows, and check them against this worker's training rows."""
         with worker.phase("validation"):
             rows, reports = self._inputs.validation.value
-        training_rows, training_reports = training
         if rows.widths != training_rows.widths:
             raise DataError(
                 f"the validation rows have the sizes {rows.widths} for "

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkps.jit import Array, kernel, uniform
+from sparkps.learn.data.targets import DatasetStats
 from sparkps.learn.trees import fixed_point
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN, FixedPointScale, pair_of
-from sparkps.learn.trees.loading import BinnedRows
 
 _FLOOR = 0.25  # of the fraction of rows that is asked for: the least probability
 _BLOCK = 4096  # rows whose draws are made together, in a loop that is vectorized
@@ -39,14 +39,19 @@ class Odds(NamedTuple):
     threshold: float = 0.0  # in sampling by gradient, the size from which a row is always kept
 
 
+class Candidates(NamedTuple):
+    """What decides which of a block's rows are in the bag."""
+
+    derivatives: Array  # of one output: (2, rows)
+    hashes: Array
+    held_out: Array  # which rows are for validation; empty if none can be
+
+
 class Bag:
     """Keeps each training row with the probability `fraction`, and leaves its derivatives as they are."""
 
-    def __init__(self, data: BinnedRows, fraction: float) -> None:
-        validation = data.targets.validation
-        self._held_out = np.empty(0, bool) if validation is None else validation
-        self._hashes = data.hashes
-        self._stats = data.stats
+    def __init__(self, stats: DatasetStats, fraction: float) -> None:
+        self._stats = stats
         self._fraction = fraction
         self._drawn = np.empty(_BLOCK, bool)
 
@@ -59,13 +64,13 @@ class Bag:
         scale = fixed_point.choose_scale(sizes, self._stats.rows)
         return None if scale is None else Odds(scale)
 
-    def fill(self, derivatives: Array, odds: Odds, seed: int, packed: Array, rows: Array) -> int:
-        """Pack one output's derivatives, and write all row numbers to `rows`. Return how many are in the bag.
+    def fill(self, block: Candidates, odds: Odds, seed: int, packed: Array, rows: Array) -> int:
+        """Pack a block's derivatives, and write all row numbers to `rows`. Return how many are in the bag.
 
         Those come first, in ascending order.
         """
-        fixed_point.pack(derivatives, odds.scale, packed)
-        return _draw_uniformly(self._hashes, self._held_out, self._fraction, seed, self._drawn, rows)
+        fixed_point.pack(block.derivatives, odds.scale, packed)
+        return _draw_uniformly(block.hashes, block.held_out, self._fraction, seed, self._drawn, rows)
 
     def weights_of(self, derivatives: Array, odds: Odds, weights: Array) -> Array:
         """Return what each row counts for if it is in the bag, given its weight. Empty weights stand for ones."""
@@ -104,17 +109,17 @@ class GradientBag(Bag):
         )
         return Odds(scale, threshold)
 
-    def fill(self, derivatives: Array, odds: Odds, seed: int, packed: Array, rows: Array) -> int:
+    def fill(self, block: Candidates, odds: Odds, seed: int, packed: Array, rows: Array) -> int:
         """Draw the bag, and pack the derivatives of its rows, divided by their probabilities."""
-        gradients, hessians = derivatives
+        gradients, hessians = block.derivatives
         slope = 1 / odds.threshold
-        in_bag = _draw_by_gradient(self._hashes, self._held_out, gradients, slope, self._floor, seed, self._drawn, rows)
+        in_bag = _draw_by_gradient(block.hashes, block.held_out, gradients, slope, self._floor, seed, self._drawn, rows)
         _pack_enlarged(gradients, hessians, slope, self._floor, odds.scale.gradient, odds.scale.hessian, packed)
         return in_bag
 
     def weights_of(self, derivatives: Array, odds: Odds, weights: Array) -> Array:
         """Return the weights, divided by the rows' probabilities."""
-        enlarged = weights.copy() if len(weights) else np.ones(len(self._hashes), np.float32)
+        enlarged = weights.copy() if len(weights) else np.ones(derivatives.shape[1], np.float32)
         _enlarge(derivatives[GRADIENT], 1 / odds.threshold, self._floor, enlarged)
         return enlarged
 
@@ -123,9 +128,9 @@ class GradientBag(Bag):
         return _FLOOR * self._fraction
 
 
-def bag_for(data: BinnedRows, method: str, fraction: float) -> Bag:
+def bag_for(stats: DatasetStats, method: str, fraction: float) -> Bag:
     """Return the bag for a `samplingMethod` and a `subsamplingRate`."""
-    return GradientBag(data, fraction) if method == "gradient" and fraction < 1 else Bag(data, fraction)
+    return GradientBag(stats, fraction) if method == "gradient" and fraction < 1 else Bag(stats, fraction)
 
 
 def _listed(counts: Array) -> tuple[Array, Array]:

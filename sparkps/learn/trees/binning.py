@@ -1,5 +1,6 @@
 """The bins of all features, and the rule that puts a float32 value in one."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -100,6 +101,14 @@ def _complete(mapper: BinMapper) -> None:
         mapper.ranks[b] = ordered(mapper.edges[b])
     for index in range(len(mapper.features)):
         mapper.zero_bins[index] = bin_of(mapper, index, np.float32(0))
+
+
+def with_indices(chunks: Iterable[Rows], features: KeyIndex) -> Iterator[tuple[int, Rows, Array]]:
+    """For each chunk, yield the number of its first row, the chunk, and its `feature_indices`."""
+    first = 0
+    for chunk in chunks:
+        yield first, chunk, feature_indices(features, chunk)
+        first += chunk.size
 
 
 class SearchGrid(NamedTuple):

@@ -5,26 +5,31 @@ stops before either half could overflow, and the node goes on in a further histo
 int64.
 """
 
-from collections.abc import Iterator
-from typing import Protocol
-
-import numpy as np
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 from sparkps.jit import Array
-from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.data.rows import Rows
-from sparkps.learn.data.source import BatchSource
-from sparkps.learn.trees.binning import BinMapper, bin_dense, bin_sparse, feature_indices, search_grid_of
-from sparkps.learn.trees.dense_bins import DenseBins, aligned_rows
+from sparkps.learn.trees.binning import BinMapper
+from sparkps.learn.trees.dense_bins import DenseBins
 from sparkps.learn.trees.sparse_bins import SparseBins
 
+Cells = tuple[Any, ...]  # the bin of every value in a block of rows, in the form that its `Bins` gives it
 _DENSE_FRACTION = 0.2  # of non-zeros, above which a byte for every cell is smaller and faster
 
 
 class Bins(Protocol):
-    """The bin of every value in a worker's rows."""
+    """One form of binned rows. Rows are numbered within their block, whose `cells` each method is given."""
 
-    def histogram(self, rows: Array, packed: Array, bins: Array, sums: Array, total: Array) -> tuple[int, int]:
+    def bytes_for(self, rows: int, non_zeros: int) -> int:
+        """Return the size of the cells of so many rows."""
+
+    def cells_of(self, chunks: Iterable[Rows], rows: int, non_zeros: int) -> Cells:
+        """Bin the chunks of a block, one at a time."""
+
+    def histogram(
+        self, cells: Cells, rows: Array, packed: Array, bins: Array, sums: Array, total: Array
+    ) -> tuple[int, int]:
         """Sum a leading part of `rows`. Return how many rows that was, and how many bins are listed.
 
         The bins go to `bins` in ascending order, their (gradient, hessian) or (gradient, hessian, count) to
@@ -32,13 +37,13 @@ class Bins(Protocol):
         of the total, and empty bins may be listed.
         """
 
-    def partition(self, rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
+    def partition(self, cells: Cells, rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
         """Split each `rows[start:stop]` of `spans` in place, keeping the order. Return where the right sides start.
 
         Span s follows `splits[s]`, which is a `SPLIT`.
         """
 
-    def sweep(self, splits: Array, parents: Array, partitioned: int, reached: Array) -> bool:
+    def sweep(self, cells: Cells, splits: Array, parents: Array, partitioned: int, reached: Array) -> bool:
         """Write the leaf of every row to the bytes `reached`, if that is quicker than to partition so many rows.
 
         Return whether it was. Split s is at the node `parents[s]`, and its children are 2s + 1 and 2s + 2.
@@ -48,27 +53,7 @@ class Bins(Protocol):
         """Allocate the memory in which histograms are summed. Each thread calls this on a shallow copy."""
 
 
-def bin_rows(chunks: BatchSource[Rows], mapper: BinMapper, non_zeros: int) -> Bins:
-    """Bin the chunks, and drain them on the way, so that floats and bins are never both whole in memory."""
-    size = sum(chunk.size for chunk in chunks)
-    if non_zeros > _DENSE_FRACTION * size * len(mapper.features):
-        matrix = aligned_rows(size, len(mapper.features))
-        grid = search_grid_of(mapper)
-        for first, chunk, indices in _consume(chunks, mapper):
-            bin_dense(chunk, indices, mapper, grid, matrix[first:])
-        return DenseBins(matrix, mapper)
-    offsets = np.zeros(size + 1, np.int64)
-    entries = np.empty(non_zeros + 1, np.uint32)
-    for first, chunk, indices in _consume(chunks, mapper):
-        bin_sparse(chunk, indices, mapper, offsets[first:], entries)
-    return SparseBins(offsets, entries, mapper)
-
-
-def _consume(chunks: BatchSource[Rows], mapper: BinMapper) -> Iterator[tuple[int, Rows, Array]]:
-    """Drain the chunks. For each, yield the number of its first row, the chunk, and its `feature_indices`."""
-    index = KeyIndex(len(mapper.features))
-    index.add(mapper.features)
-    first = 0
-    for chunk in chunks.drain():
-        yield first, chunk, feature_indices(index, chunk)
-        first += chunk.size
+def bins_for(mapper: BinMapper, rows: int, non_zeros: int) -> Bins:
+    """Return the form that suits a worker's rows."""
+    is_dense = non_zeros > _DENSE_FRACTION * rows * len(mapper.features)
+    return DenseBins(mapper) if is_dense else SparseBins(mapper)

@@ -1,7 +1,9 @@
 """One worker's side of a boosting round: derivatives, a tree for each output, and the new margins."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from sparkps.errors import DivergedError
 from sparkps.jit import Array
 from sparkps.kernels import exact_sums
 from sparkps.kernels.keys import seed_of
+from sparkps.learn.data.targets import Targets
 from sparkps.learn.trees import bagging, counters, leaves, limits, pruning
 from sparkps.learn.trees.bagging import Odds
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN, FixedPointScale
@@ -67,27 +70,30 @@ class Booster:
         self._limits = limits.choose(data.stats, params.l2, params.min_hessian)
         self.stats = data.stats
         self.nearest_label = label_scale.nearest
-        self.labels, weights, validation = data.targets
 
-        size = len(self.labels)
-        self._validation_rows = np.empty(0, np.int64) if validation is None else np.flatnonzero(validation)
-        self._weights = _training_weights(weights, validation)
-        self._reported = np.arange(0, size, size // _REPORTED_ROWS + 1)
-        self._margins = np.zeros((loss.outputs, size))
-        self._derivatives = np.empty((loss.outputs, 2, size), np.float32)
-        self._bag = bagging.bag_for(data, params.sampling, params.row_fraction)
+        hold = worker.memory.hold
+        sizes = [len(targets.labels) for targets in data.targets]
+        self.size = sum(sizes)  # this worker's rows
+        reported = np.arange(0, self.size, self.size // _REPORTED_ROWS + 1)
+        self._reported = [
+            reported[(reported >= stop - size) & (reported < stop)] - (stop - size)
+            for size, stop in zip(sizes, accumulate(sizes), strict=True)
+        ]
+        self._weights = hold(map(_training_weights, data.targets))
+        self._margins = hold(np.zeros((loss.outputs, size)) for size in sizes)
+        self._derivatives = hold(np.empty((loss.outputs, 2, size), np.float32) for size in sizes)
+        self._packed = hold(np.empty(size, np.int64) for size in sizes)
+        self._rows = hold(np.empty(size, np.uint32) for size in sizes)  # numbers, in which each node is a span
+        self._bag = bagging.bag_for(data.stats, params.sampling, params.row_fraction)
         self._odds: list[Odds] = []  # one for each output; none while the derivatives are out of date
-        self._packed = np.empty(size, np.int64)
-        self._rows = np.empty(size, np.uint32)  # row numbers, in which each node of a tree is a span
-        self._spare = np.empty(size, np.uint32)
 
         # Exact sums travel as int32 already.
         bits = None if params.histogram_bits == 32 else params.histogram_bits
         self._quantized = bits is not None
         counting = params.min_rows > 1
-        self._grower = Grower(worker, data.bins, data.bin_mapper, params.max_depth, counting, bits, threads)
+        self._grower = Grower(worker, data, params.max_depth, counting, bits, threads)
         self.base = loss.first_guess(self)
-        self._margins[:] = self.base[:, None]
+        self._set_margins(self.base[:, None])
 
     def run_round(self, number: int) -> Round:
         """Grow the trees of round `number`, and add them to the margins."""
@@ -99,45 +105,52 @@ class Booster:
 
     def replay(self, committed: Round) -> None:
         """Move the margins as a round of earlier workers did."""
-        for margins, (packed_nodes, routes) in zip(self._margins, committed.trees, strict=True):
+        for output, (packed_nodes, routes) in enumerate(committed.trees):
             nodes = packed_nodes.view(NODE)
-            self._rows[:] = np.arange(len(self._rows))
-            none_in_bag = np.zeros((len(nodes), 2), np.int64)
-            self._grower.add_tree(nodes, routes, none_in_bag, self._rows, self._spare, margins)
+            for rows in self._rows:
+                rows[:] = np.arange(len(rows))
+            none_in_bag = np.zeros((len(self._rows), len(nodes), 2), np.int64)
+            self._grower.add_tree(nodes, routes, none_in_bag, self._rows, (own[output] for own in self._margins))
 
-    def mean(self, values: Array) -> float:
-        """Return the weighted mean over all workers' training rows, whose weights have a mean of 1."""
-        with self._worker.phase("gradients"):
-            own = _exact_sum(values * self._weights if len(self._weights) else values)
-        return exact_sums.total(self._worker.all_reduce(own)) / self.stats.rows
+    def mean_label(self) -> float:
+        """Return the weighted mean of the labels."""
+        return self._mean(targets.labels for targets in self._data.targets)
 
     def mean_absolute_residual(self) -> float:
         """Return the weighted mean distance between the labels and the margins."""
-        with self._worker.phase("gradients"):
-            residuals = self._residuals()
-            sizes = np.abs(residuals, out=residuals)
-        return self.mean(sizes)
+        self._write_residuals()
+        return self._mean(np.abs(own[0, GRADIENT]) for own in self._derivatives)
 
     def newton_step(self, margin: float) -> float:
         """Return the step that Newton's method takes from a margin that all rows share."""
-        self._margins[:] = margin
+        self._set_margins(margin)
         self._derive(0)
-        own = np.array([_exact_sum(values) for values in self._derivatives[0]])
+        own = sum(np.array([_exact_sum(values) for values in own[0]]) for own in self._derivatives)
         gradient, hessian = map(exact_sums.total, self._worker.all_reduce(own))
         return -gradient / hessian
 
     def residual_quantile(self, margin: float, alpha: float) -> float:
         """Return the weighted quantile of the labels less a margin that all rows share."""
-        self._margins[:] = margin
+        self._set_margins(margin)
         (odds,), _, _ = self._derive(0)
-        all_rows = bagging.bag_for(self._data, "uniform", 1.0)
-        training = all_rows.fill(self._derivatives[0], odds, 0, self._packed, self._rows)
-        (quantile,) = self._quantiles(np.array([[0, training]]), alpha)
+        training = self._fill(bagging.bag_for(self.stats, "uniform", 1.0), 0, odds, 0)
+        (quantile,) = self._quantiles(np.array([[[0, count]] for count in training]), alpha)
         return float(quantile)
 
     def leaf_quantiles(self, leaves: Leaves, alpha: float) -> Array:
         """Return the weighted quantile of the residuals in each leaf."""
         return self._quantiles(leaves.spans, alpha)
+
+    def _set_margins(self, values: Array | float) -> None:
+        for margins in self._margins:
+            margins[:] = values
+
+    def _mean(self, blocks: Iterable[Array]) -> float:
+        """Return the weighted mean over all workers' training rows, whose weights have a mean of 1."""
+        with self._worker.phase("gradients"):
+            pairs = zip(blocks, self._weights, strict=True)
+            own = sum(_exact_sum(values * weights if len(weights) else values) for values, weights in pairs)
+        return exact_sums.total(self._worker.all_reduce(own)) / self.stats.rows
 
     def _derive(self, done: int) -> tuple[list[Odds], float, float | None]:
         """Compute the derivatives after `done` rounds. Return their odds, and the training and validation losses.
@@ -146,15 +159,10 @@ class Booster:
         """
         loss = self._loss.for_round(done + 1, self)
         with self._worker.phase("gradients"):
-            loss.derivatives(self._margins, self.labels, self._derivatives)
-            if len(self._weights):
-                with np.errstate(over="ignore", invalid="ignore"):
-                    self._derivatives *= self._weights
-            sizes = self._bag.measure(self._derivatives)
-            sums = [self._loss_sums(self._reported, self._weights)]
-            if self.stats.validation_rows:
-                sums.append(self._loss_sums(self._validation_rows, self._data.targets.weights))
-        all_sizes, all_sums = counters.summed(self._worker, [sizes, np.array(sums)])
+            sizes, sums = self._derive_block(loss, 0)
+            for block in range(1, len(self._rows)):
+                sizes, sums = map(np.add, (sizes, sums), self._derive_block(loss, block))
+        all_sizes, all_sums = counters.summed(self._worker, [sizes, sums])
         by_output = []
         for own in all_sizes:
             odds = self._bag.odds_for(own)
@@ -164,21 +172,47 @@ class Booster:
         training_loss, *others = (_mean_loss(total, weight) for total, weight in all_sums)
         return by_output, training_loss, others[0] if others else None
 
-    def _loss_sums(self, rows: Array, weights: Array | None) -> list[Array]:
-        """Return exact accumulators of these rows' weighted losses, and of their weights."""
+    def _derive_block(self, loss: Loss, block: int) -> tuple[Array, Array]:
+        """Compute a block's derivatives. Return the bag's `measure` of them, and the accumulators of its losses."""
+        labels, given_weights, validation = self._data.targets[block]
+        margins = self._margins[block]
+        derivatives = self._derivatives[block]
+        weights = self._weights[block]
+        loss.derivatives(margins, labels, derivatives)
+        if len(weights):
+            with np.errstate(over="ignore", invalid="ignore"):
+                derivatives *= weights
+        sums = [self._loss_sums(margins, labels, self._reported[block], weights)]
+        if self.stats.validation_rows:
+            held_out = np.empty(0, np.int64) if validation is None else np.flatnonzero(validation)
+            sums.append(self._loss_sums(margins, labels, held_out, given_weights))
+        return self._bag.measure(derivatives), np.array(sums)
+
+    def _loss_sums(self, margins: Array, labels: Array, rows: Array, weights: Array | None) -> list[Array]:
+        """Return exact accumulators of the weighted losses of some of a block's rows, and of their weights."""
         counted = weights[rows] if weights is not None and len(weights) else np.ones(len(rows))
         with np.errstate(over="ignore", invalid="ignore"):
-            losses = self._loss.metric(self._margins.take(rows, 1), self.labels.take(rows))
+            losses = self._loss.metric(margins.take(rows, 1), labels.take(rows))
             return [_exact_sum(counted * losses), _exact_sum(counted)]
 
-    def _residuals(self) -> Array:
-        """Return the float32 residuals. They overwrite the gradients, which must be packed or out of date."""
-        gradients = self._derivatives[0, GRADIENT]
-        with np.errstate(over="ignore"):
-            return np.subtract(self.labels, self._margins[0], out=gradients, casting="same_kind")
+    def _write_residuals(self) -> None:
+        """Overwrite the gradients, which must be packed or out of date, with the float32 residuals."""
+        with self._worker.phase("gradients"), np.errstate(over="ignore"):
+            for targets, margins, own in zip(self._data.targets, self._margins, self._derivatives, strict=True):
+                np.subtract(targets.labels, margins[0], out=own[0, GRADIENT], casting="same_kind")
 
     def _quantiles(self, spans: Array, alpha: float) -> Array:
-        return leaves.quantiles(self._worker, self._rows, spans, self._residuals(), self._packed, alpha)
+        self._write_residuals()
+        return leaves.quantiles(self._worker, self._rows, spans, self._derivatives, self._packed, alpha)
+
+    def _fill(self, bag: bagging.Bag, output: int, odds: Odds, seed: int) -> list[int]:
+        """Choose each block's in-bag rows, and pack their derivatives. Return their numbers."""
+        counts = []
+        for block, (_, _, validation) in enumerate(self._data.targets):
+            held_out = np.empty(0, bool) if validation is None else validation
+            candidates = bagging.Candidates(self._derivatives[block][output], self._data.hashes[block], held_out)
+            counts.append(bag.fill(candidates, odds, seed, self._packed[block], self._rows[block]))
+        return counts
 
     def _add_tree(self, output: int, odds: Odds, number: int) -> _PackedTree:
         """Grow the tree for one output of round `number`, and add it to the margins."""
@@ -186,7 +220,7 @@ class Booster:
         split_params = self._split_params(output, scale, number)
         nodes, sums, spans, routes = self._grow(output, odds, number, split_params)
         is_leaf = nodes["feature"] < 0
-        in_bag = spans[is_leaf]
+        in_bag = spans.compress(is_leaf, 1)
         if self._quantized:
             sums[is_leaf] = leaves.exact_sums(self._worker, self._rows, in_bag, self._packed)
         gradients = sums[:, GRADIENT] * scale.gradient
@@ -198,21 +232,21 @@ class Booster:
         nodes["cover"] = hessians
         nodes["value"][is_leaf] = values
         with self._worker.phase("partition"):
-            self._grower.add_tree(nodes, routes, spans, self._rows, self._spare, self._margins[output])
+            self._grower.add_tree(nodes, routes, spans, self._rows, (own[output] for own in self._margins))
         return nodes.view(np.uint8), routes
 
     def _grow(self, output: int, odds: Odds, number: int, split_params: SplitParams) -> Tree:
         """Choose the in-bag rows, and return their tree without the splits that gain less than `min_gain`."""
         params = self._params
-        derivatives = self._derivatives[output]
         with self._worker.phase("gradients"):
-            in_bag = self._bag.fill(derivatives, odds, split_params.seed, self._packed, self._rows)
-        tree = self._grower.grow(self._rows[:in_bag], self._spare, self._packed, split_params)
+            in_bag = self._fill(self._bag, output, odds, split_params.seed)
+        tree = self._grower.grow(self._rows, in_bag, self._packed, split_params)
         if not params.min_gain:
             return tree
         least_gain = self._label_scale.scaled(params.min_gain, 2 * self._loss.gradient_power)
         least_gain /= (self._loss.mllib_factor(number) * odds.scale.gradient) ** 2
-        weights = self._bag.weights_of(derivatives, odds, self._weights)
+        blocks = zip(self._derivatives, self._weights, strict=True)
+        weights = (self._bag.weights_of(derivatives[output], odds, own) for derivatives, own in blocks)
         return pruning.prune(self._worker, tree, self._rows, self._packed, weights, least_gain)
 
     def _split_params(self, output: int, scale: FixedPointScale, number: int) -> SplitParams:
@@ -238,11 +272,12 @@ class Booster:
         )
 
 
-def _training_weights(weights: Array | None, validation: Array | None) -> Array:
+def _training_weights(targets: Targets) -> Array:
     """Return float32 weights, or an empty array for all ones.
 
     Validation rows get 0, since they must not count even towards the fixed-point scale.
     """
+    _, weights, validation = targets
     if validation is None:
         return np.empty(0, np.float32) if weights is None else weights
     return np.where(validation, 0, 1 if weights is None else weights).astype(np.float32)

@@ -1,11 +1,15 @@
 """The `Bins` of rows that have a byte for each cell."""
 
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from sparkps.jit import Array, kernel, prefetch, row_at
-from sparkps.learn.trees.binning import BinMapper
+from sparkps.kernels.keys import KeyIndex
+from sparkps.learn.data.rows import Rows
+from sparkps.learn.trees.binning import BinMapper, bin_dense, search_grid_of, with_indices
 from sparkps.learn.trees.fixed_point import (
     COUNT,
     GRADIENT,
@@ -33,57 +37,70 @@ _SWEEP_BY_TABLE = 20
 _PARTITION = 50
 
 
-def aligned_rows(rows: int, features: int) -> Array:
-    """Return zeroed rows of whole 4-byte words. A short row never straddles two cache lines."""
-    if features <= _CACHE_LINE:
-        power_of_two = 1 << (features - 1).bit_length()
-        stride = max(4, power_of_two)
-    else:
-        stride = 4 * math.ceil(features / 4)
-    memory = np.zeros(rows * stride + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + rows * stride].reshape(rows, stride)
+class DenseCells(NamedTuple):
+    """A byte for each cell, twice: by row for histograms, and by feature for partitions and sweeps."""
+
+    by_row: Array  # in whole 4-byte words. A short row never straddles two cache lines.
+    by_feature: Array
 
 
 class DenseBins:
-    """A byte for each cell, twice: by row for histograms, and by feature for partitions and sweeps."""
+    """Makes and reads `DenseCells`."""
 
-    def __init__(self, matrix: Array, mapper: BinMapper) -> None:
+    def __init__(self, mapper: BinMapper) -> None:
         features = len(mapper.features)
+        self._mapper = mapper
         self._starts = mapper.starts
-        self._by_row = matrix
-        self._by_word = matrix.view("<u4")
-        self._by_feature = np.empty((features, len(matrix)), np.uint8)
-        for first in range(0, len(matrix), _TRANSPOSED_ROWS):
-            rows = slice(first, first + _TRANSPOSED_ROWS)
-            self._by_feature[:, rows] = matrix[rows, :features].T
+        self._features = KeyIndex.of(mapper.features)
+        self._grid = search_grid_of(mapper)
         self._words = max(1, math.ceil(features / 4))  # A row without features still has a word of padding.
+        self._stride = max(4, 1 << (features - 1).bit_length()) if features <= _CACHE_LINE else 4 * self._words
         # A 0 for each word of the first pass. A tuple's length is part of its type, so a loop over it is unrolled.
         self._lead = (0,) * ((self._words - 1) % _PASS_WORDS + 1)
+
+    def bytes_for(self, rows: int, non_zeros: int) -> int:
+        """Return the size of both copies."""
+        return rows * (self._stride + self._features.size)
+
+    def cells_of(self, chunks: Iterable[Rows], rows: int, non_zeros: int) -> DenseCells:
+        """Bin by row, and copy that by feature."""
+        memory = np.zeros(rows * self._stride + _CACHE_LINE, np.uint8)
+        by_row = memory[-memory.ctypes.data % _CACHE_LINE :][: rows * self._stride].reshape(rows, self._stride)
+        for first, chunk, indices in with_indices(chunks, self._features):
+            bin_dense(chunk, indices, self._mapper, self._grid, by_row[first:])
+        by_feature = np.empty((self._features.size, rows), np.uint8)
+        for first in range(0, rows, _TRANSPOSED_ROWS):
+            some = slice(first, first + _TRANSPOSED_ROWS)
+            by_feature[:, some] = by_row[some, : len(by_feature)].T
+        return DenseCells(by_row, by_feature)
 
     def allocate_scratch(self) -> None:
         """Allocate 256 sums for each feature."""
         # The sums of a row's padding are never read.
-        self._pairs = np.zeros(256 * self._by_row.shape[1], np.int64)
-        self._counts = np.zeros((len(self._by_feature), 256), np.int32)
+        self._pairs = np.zeros(256 * self._stride, np.int64)
+        self._counts = np.zeros((self._features.size, 256), np.int32)
 
-    def histogram(self, rows: Array, packed: Array, bins: Array, sums: Array, total: Array) -> tuple[int, int]:
+    def histogram(
+        self, cells: tuple[Array, ...], rows: Array, packed: Array, bins: Array, sums: Array, total: Array
+    ) -> tuple[int, int]:
         """Sum a leading part of `rows`, zero bins included."""
-        done = _sum_dense(self._by_word, self._lead, self._words, rows, packed, self._pairs, total)
+        by_row, _ = cells
+        done = _sum_dense(by_row.view("<u4"), self._lead, self._words, rows, packed, self._pairs, total)
         if len(total) > COUNT:
-            _count_dense(self._by_row, rows[:done], self._counts)
+            _count_dense(by_row, rows[:done], self._counts)
         elif done >= _FILLING_ROWS:
             _drain_all(self._pairs, self._starts, bins, sums.ravel())
             return done, int(self._starts[-1])
         return done, _drain_dense(self._pairs, self._counts, self._starts, bins, sums)
 
-    def partition(self, rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
+    def partition(self, cells: tuple[Array, ...], rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
         """Split each span by the column of its split's feature."""
+        _, by_feature = cells
         middles = np.empty(len(spans), np.int64)
-        _partition_dense(self._by_feature, rows, spans, splits, spare, np.empty(256, np.uint8), middles)
+        _partition_dense(by_feature, rows, spans, splits, spare, np.empty(256, np.uint8), middles)
         return middles
 
-    def sweep(self, splits: Array, parents: Array, partitioned: int, reached: Array) -> bool:
+    def sweep(self, cells: tuple[Array, ...], splits: Array, parents: Array, partitioned: int, reached: Array) -> bool:
         """Pass each split over its whole column. That is vectorized where it sends one range of bins right."""
         if 2 * len(splits) > np.iinfo(np.uint8).max:
             return False
@@ -91,7 +108,8 @@ class DenseBins:
         cost = _find_ranges(splits, self._starts, ranges)
         if cost * len(reached) > _PARTITION * partitioned:
             return False
-        _sweep(self._by_feature, splits, parents, ranges, np.empty(256, np.uint8), reached)
+        _, by_feature = cells
+        _sweep(by_feature, splits, parents, ranges, np.empty(256, np.uint8), reached)
         return True
 
 

@@ -6,32 +6,30 @@ that an absent entry keeps its meaning. Trees grow on the codes, and get their t
 
 import numpy as np
 
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array, kernel
 from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.data.rows import Rows, value_at
-from sparkps.learn.data.source import BatchSource
 from sparkps.learn.trees.binning import BinMapper, feature_indices, mapper_of
 from sparkps.learn.trees.edges import Edges, first_at_least
 from sparkps.learn.trees.forest import node_type
 
 
-def encode(chunks: BatchSource[Rows], edges: Edges) -> BinMapper:
-    """Replace each chunk by its float32 codes, and return the mapper that bins those."""
+def encode(chunks: SpillList[Rows], edges: Edges) -> tuple[SpillList[Rows], BinMapper]:
+    """Empty the chunks. Return their float32 codes, and the mapper that bins those."""
     zero_bins = np.empty(len(edges.features), np.int64)
     _find_zero_bins(edges, zero_bins)
-    features = KeyIndex(len(edges.features))
-    features.add(edges.features)
+    features = KeyIndex.of(edges.features)
 
     def coded(chunk: Rows) -> Rows:
         codes = np.zeros(chunk.entries, np.float32)
         _encode(chunk, feature_indices(features, chunk), edges, zero_bins, codes)
         return chunk._replace(values=codes)
 
-    chunks.rewrite(coded)
     # Each finite edge becomes the code of its own bin.
     edge_codes = np.arange(edges.starts[-1]) - np.repeat(edges.starts[:-1] + zero_bins, np.diff(edges.starts))
     coded_edges = np.where(edges.values < np.inf, edge_codes, np.inf).astype(np.float32)
-    return mapper_of(edges.features, edges.starts, coded_edges, edges.categorical)
+    return chunks.map(coded), mapper_of(edges.features, edges.starts, coded_edges, edges.categorical)
 
 
 def with_thresholds(nodes: Array, mapper: BinMapper, edges: Edges) -> Array:

@@ -33,6 +33,13 @@ class Entries(NamedTuple):
         """Each feature's number of values."""
         return np.diff(self.bounds)
 
+    @staticmethod
+    def in_a_row(parts: list["Entries"]) -> "Entries":
+        """Join entries whose features ascend from one to the next."""
+        features, _, values = zip(*parts, strict=True)
+        bounds = np.cumsum(np.concatenate([[0], *(part.counts for part in parts)]))
+        return Entries(np.concatenate(features), bounds, np.concatenate(values))
+
     def bounds_of(self, features: Array) -> Array:
         """Return bounds for other ascending `features`, which must include all of these."""
         return self.bounds[np.append(np.searchsorted(self.features, features), len(self.features))]

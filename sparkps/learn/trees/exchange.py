@@ -57,9 +57,10 @@ class Exchange:
     def _search(self, reduction: Reduction, request: Array, histograms: Histograms) -> Array:
         exact_bytes = None
         if self._bits:
+            # Once merged, they no longer show how threads or blocks have divided the rows.
             exact_bytes = size_of([request, histograms])
             self._seed = seed_of(self._seed, self._worker.rank)
-            histograms = pieces.quantized(histograms, self._bits, self._seed)
+            histograms = pieces.quantized(pieces.merged([histograms]), self._bits, self._seed)
         return self._reduce(reduction, [request, *histograms], exact_bytes).view(SPLIT)
 
     def _reduce(self, reduction: Reduction, value: Any, exact_bytes: int | None = None) -> Any:

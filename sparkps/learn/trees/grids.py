@@ -56,6 +56,34 @@ def as_lists(parts: Sequence[Grid | Histograms]) -> list[Histograms]:
     return [_listed(part) if isinstance(part, Grid) else part for part in ([total] if total else parts)]
 
 
+def zeros(nodes: int, bins: int, columns: int) -> Grid:
+    """Return an empty grid of all bins, to be `added` to."""
+    return Grid(0, 0, np.zeros((nodes, columns), np.int64), np.zeros((nodes, bins, columns), np.int64))
+
+
+def added(grid: Grid, histograms: Histograms) -> Grid:
+    """Return a grid of int64 with the histograms added to it, in place."""
+    heads, bins, sums = histograms
+    if _is_a_grid(heads, grid.sums.shape[1], len(bins)) and len(heads) == len(grid.totals):
+        grid.totals[:] += heads[:, HEAD_TOTALS:]
+        _add_all(sums.ravel(), grid.sums.ravel())
+    else:
+        _fill(heads, bins, sums, 0, grid.totals, grid.sums)
+    return grid._replace(largest=_TOO_LARGE)
+
+
+def narrowed(grid: Grid) -> Grid:
+    """Return the grid in int32, if its sums fit."""
+    largest = int(max(-grid.sums.min(initial=0), grid.sums.max(initial=0)))
+    return grid._replace(largest=largest, sums=grid.sums.astype(np.int32)) if largest <= LIMIT else grid
+
+
+@kernel
+def _add_all(sums: Array, cells: Array) -> None:
+    for k in range(len(sums)):
+        cells[k] += sums[k]
+
+
 def _where_full(histograms: Histograms, first_bin: int, stop_bin: int) -> Grid | Histograms:
     """Return exact histograms of these bins as a grid, if they fill most of it. Return others as they are."""
     heads, bins, sums = histograms

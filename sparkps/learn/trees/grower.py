@@ -1,9 +1,11 @@
 """Growing one tree, level by level. Every worker gets the same splits from the shards, so all build the same tree.
 
-A worker keeps the numbers of the rows that a tree learns from in one array, which splits reorder in place. A
-node's rows are then a *span* of it, a (start, stop) pair.
+A worker's rows lie in blocks, of which there is one unless they exceed its memory budget. Each block has an array of
+its rows' numbers, which splits reorder in place. A node's rows are then a *span* of it, a (start, stop) pair. A level
+takes one pass over the blocks.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +13,18 @@ import numpy as np
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.learn.trees import leaves
-from sparkps.learn.trees.binning import BinMapper
-from sparkps.learn.trees.bins import Bins
+from sparkps.learn.trees.bins import Cells
 from sparkps.learn.trees.exchange import Exchange
 from sparkps.learn.trees.fixed_point import COUNT, HESSIAN
 from sparkps.learn.trees.forest import NODE
-from sparkps.learn.trees.histograms import HistogramBuilder
+from sparkps.learn.trees.histograms import HistogramBuilder, HistogramSum
+from sparkps.learn.trees.leaves import Blocks
+from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.pieces import Histograms
 from sparkps.learn.trees.split_records import SPLIT, SplitParams
 from sparkps.learn.trees.threads import Threads
+
+_NO_HISTOGRAMS = Histograms(*np.empty((3, 0)))
 
 
 class Tree(NamedTuple):
@@ -27,7 +32,7 @@ class Tree(NamedTuple):
 
     nodes: Array
     sums: Array  # fixed-point (gradient, hessian), by node
-    spans: Array  # (nodes, 2): where each node's in-bag rows are
+    spans: Array  # (blocks, nodes, 2): where each node's in-bag rows are
     routes: Array  # for each inner node, a bit for each bin that goes left
 
 
@@ -38,27 +43,22 @@ class Grower:
     """
 
     def __init__(
-        self,
-        worker: Worker,
-        bins: Bins,
-        mapper: BinMapper,
-        max_depth: int,
-        counting: bool,
-        bits: int | None,
-        threads: int,
+        self, worker: Worker, data: BinnedRows, max_depth: int, counting: bool, bits: int | None, threads: int
     ) -> None:
         self._worker = worker
-        self._bins = bins
-        self._mapper = mapper
+        self._bins = data.bins
+        self._cells = data.cells
+        self._mapper = data.bin_mapper
         self._max_depth = max_depth
+        self._spare = np.empty(max(len(targets.labels) for targets in data.targets), np.uint32)
         self._threads = Threads(threads)
-        self._builder = HistogramBuilder(bins, mapper.bins, counting, self._threads)
-        self._exchange = Exchange(worker, mapper, max_depth, bits)
+        self._builder = HistogramBuilder(data.bins, self._mapper.bins, counting, self._threads)
+        self._exchange = Exchange(worker, self._mapper, max_depth, bits)
 
-    def grow(self, rows: Array, spare: Array, packed: Array, params: SplitParams) -> Tree:
-        """Grow a tree on the in-bag `rows`."""
-        spans = np.array([[0, len(rows)]])
-        splits = self._exchange.split_root(params, self._histograms(rows, spans, packed))
+    def grow(self, rows: Blocks, in_bag: list[int], packed: Blocks, params: SplitParams) -> Tree:
+        """Grow a tree on the in-bag rows, of which each block's `rows` start with so many."""
+        spans = np.array([[[0, count]] for count in in_bag])
+        splits = self._exchange.split_root(params, self._pass(rows, spans, packed, None, np.zeros(1, np.int64))[1])
         spans_by_level = [spans]
         splits_by_level = [splits]
         for depth in range(1, self._max_depth + 1):
@@ -66,61 +66,83 @@ class Grower:
             if not len(parents):
                 break
             chosen = splits.take(parents)
-            with self._worker.phase("partition"):
-                spans = self._partition(rows, spans.take(parents, 0), chosen, spare)
+            # Workers build only the lighter children's histograms. Shards get the siblings' by subtraction.
+            sides = 2 * chosen["left"][:, HESSIAN] > chosen["total"][:, HESSIAN]
+            lighter = np.arange(0, 2 * len(parents), 2) + sides if depth < self._max_depth else None
+            spans, histograms = self._pass(rows, spans.take(parents, 1), packed, chosen, lighter)
             spans_by_level.append(spans)
             if depth < self._max_depth:
-                built, built_spans = _lighter_children(parents, chosen, spans)
-                splits = self._exchange.split_level(built, self._histograms(rows, built_spans, packed))
+                splits = self._exchange.split_level(2 * parents + sides, histograms)
                 splits_by_level.append(splits)
-        return self._assemble(_joined_splits(splits_by_level), np.concatenate(spans_by_level))
+        return self._assemble(_joined_splits(splits_by_level), np.concatenate(spans_by_level, axis=1))
 
-    def add_tree(self, nodes: Array, routes: Array, spans: Array, rows: Array, spare: Array, margins: Array) -> None:
+    def add_tree(self, nodes: Array, routes: Array, spans: Array, rows: Blocks, margins: Iterable[Array]) -> None:
         """Add a tree's values to the margins of all `rows`.
 
         `spans` are the nodes' in-bag rows, which come first. All that follow are still to be sent down the tree.
         """
         values = nodes["value"].copy()
-        reached = spare.view(np.min_scalar_type(len(nodes) - 1))[: len(rows)]  # Small numbers stay in the cache.
         is_leaf = nodes["feature"] < 0
-        others = rows[spans[0, 1] :]
-        if len(others):
-            (parents,) = (~is_leaf).nonzero()
-            splits = np.zeros(len(parents), SPLIT)
-            splits["feature_index"] = self._mapper.features.searchsorted(nodes["feature"][parents])
-            splits["route"] = routes
-            if self._bins.sweep(splits, parents, len(others) * _depth_of(parents), reached):
-                leaves.add_values(reached, values, margins)
-                return
-            leaves.mark(others, self._send_down(others, spare, splits, parents), is_leaf, reached)
-        leaves.mark(rows, spans, is_leaf, reached)
-        leaves.add_values(reached, values, margins)
+        (parents,) = (~is_leaf).nonzero()
+        splits = np.zeros(len(parents), SPLIT)
+        splits["feature_index"] = self._mapper.features.searchsorted(nodes["feature"][parents])
+        splits["route"] = routes
+        for cells, own_rows, own_spans, own_margins in zip(self._cells, rows, spans, margins, strict=True):
+            # Small numbers stay in the cache.
+            reached = self._spare.view(np.min_scalar_type(len(nodes) - 1))[: len(own_rows)]
+            others = own_rows[own_spans[0, 1] :]
+            if not (
+                len(others) and self._bins.sweep(cells, splits, parents, len(others) * _depth_of(parents), reached)
+            ):
+                if len(others):
+                    leaves.mark(others, self._send_down(cells, others, splits, parents), is_leaf, reached)
+                leaves.mark(own_rows, own_spans, is_leaf, reached)
+            leaves.add_values(reached, values, own_margins)
 
-    def _send_down(self, rows: Array, spare: Array, splits: Array, parents: Array) -> Array:
-        """Partition the rows by the splits of the nodes `parents`, and return all nodes' spans."""
+    def _pass(
+        self, rows: Blocks, spans: Array, packed: Blocks, splits: Array | None, built: Array | None
+    ) -> tuple[Array, Histograms]:
+        """Go over the blocks once: apply any `splits` to the nodes, and make histograms of any that are `built`.
+
+        Return the spans after the splits, and the histograms.
+        """
+        new_spans = []
+        histograms = _NO_HISTOGRAMS
+        total = HistogramSum(len(built), self._mapper.bins) if built is not None and len(rows) > 1 else None
+        for cells, own_rows, own_spans, own_packed in zip(self._cells, rows, spans, packed, strict=True):
+            if splits is not None:
+                with self._worker.phase("partition"):
+                    own_spans = self._partition(cells, own_rows, own_spans, splits)
+            new_spans.append(own_spans)
+            if built is not None:
+                with self._worker.phase("histograms"):
+                    histograms = self._builder.build(cells, own_rows, own_spans.take(built, 0), own_packed)
+                    if total:
+                        total.add(histograms)
+        return np.array(new_spans), total.total() if total else histograms
+
+    def _send_down(self, cells: Cells, rows: Array, splits: Array, parents: Array) -> Array:
+        """Partition a block's rows by the splits of the nodes `parents`, and return all nodes' spans."""
         spans = np.empty((1 + 2 * len(parents), 2), np.int64)
         spans[0] = 0, len(rows)
         first = 0  # the level's first split
         while first < len(parents):
             stop = parents.searchsorted(1 + 2 * first)  # Earlier splits have made so many nodes.
             level = slice(first, stop)
-            spans[1 + 2 * first : 1 + 2 * stop] = self._partition(rows, spans[parents[level]], splits[level], spare)
+            spans[1 + 2 * first : 1 + 2 * stop] = self._partition(cells, rows, spans[parents[level]], splits[level])
             first = int(stop)
         return spans
 
-    def _histograms(self, rows: Array, spans: Array, packed: Array) -> Histograms:
-        with self._worker.phase("histograms"):
-            return self._builder.build(rows, spans, packed)
-
-    def _partition(self, rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
+    def _partition(self, cells: Cells, rows: Array, spans: Array, splits: Array) -> Array:
         """Apply a split to each node of `spans`. Return the spans of their children, each left one before its right."""
+        spare = self._spare
 
         def count_left(thread: int, own: Array) -> Array:
             """Split one thread's spans, and return how many rows of each go left."""
             starts = own[:, 0]
             # Each thread uses `spare` from its first row on, so that no two overlap.
             first = starts[starts < own[:, 1]].min(initial=len(spare)) if thread else 0
-            return self._bins.partition(rows, own, splits, spare[first:]) - starts
+            return self._bins.partition(cells, rows, own, splits, spare[first:]) - starts
 
         middles = sum(self._threads.map_spans(spans, count_left, whole=True), spans[:, 0])
         children = spans.repeat(2, axis=0)
@@ -130,7 +152,7 @@ class Grower:
 
     def _assemble(self, searched: Array, spans: Array) -> Tree:
         """Return the tree, given the best split of each node in level order, but for those at the greatest depth."""
-        inner = _nodes_with_a_split(searched)[: len(spans) // 2]
+        inner = _nodes_with_a_split(searched)[: spans.shape[1] // 2]
         splits = searched.take(inner)
         order = np.arange(len(inner))
         mapper = self._mapper
@@ -140,7 +162,7 @@ class Grower:
         missing_bins = mapper.starts[index + 1] - first_bins - 1
         routes = splits["route"].copy()
 
-        nodes = np.zeros(len(spans), NODE)
+        nodes = np.zeros(spans.shape[1], NODE)
         nodes["feature"] = -1
         nodes["feature"][inner] = mapper.features[index]
         nodes["threshold"][inner] = np.where(categorical, 0, mapper.edges[first_bins + splits["last_bin"]])
@@ -164,15 +186,6 @@ def _depth_of(parents: Array) -> int:
 def _nodes_with_a_split(splits: Array) -> Array:
     (nodes,) = (splits["penalized_gain"] > -np.inf).nonzero()
     return nodes
-
-
-def _lighter_children(parents: Array, splits: Array, child_spans: Array) -> tuple[Array, Array]:
-    """Return each parent's lighter child, numbered as `split_level` takes them, and the spans of their rows.
-
-    Workers build only those children's histograms. Shards get the siblings' by subtraction.
-    """
-    sides = 2 * splits["left"][:, HESSIAN] > splits["total"][:, HESSIAN]
-    return 2 * parents + sides, child_spans.take(np.arange(0, len(child_spans), 2) + sides, 0)
 
 
 def _joined_splits(levels: list[Array]) -> Array:

@@ -1,4 +1,4 @@
-"""Building a worker's histograms of a level, on its threads."""
+"""Building a worker's histograms of a level: on its threads, and over its blocks of rows."""
 
 import copy
 
@@ -6,9 +6,12 @@ import numpy as np
 
 from sparkps.jit import Array
 from sparkps.kernels.keys import resized
-from sparkps.learn.trees.bins import Bins
-from sparkps.learn.trees.pieces import HEAD_TOTALS, Histograms, bin_dtype, joined
+from sparkps.learn.trees import grids
+from sparkps.learn.trees.bins import Bins, Cells
+from sparkps.learn.trees.pieces import HEAD_TOTALS, Histograms, bin_dtype, joined, merged
 from sparkps.learn.trees.threads import Threads
+
+_GRID_FRACTION = 0.25  # of a level's bins. If one block fills so many, all blocks fill most.
 
 
 class HistogramBuilder:
@@ -18,13 +21,38 @@ class HistogramBuilder:
         self._collectors = [_Collector(source, bins, 3 if counting else 2) for _ in range(threads.count)]
         self._threads = threads
 
-    def build(self, rows: Array, spans: Array, packed: Array) -> Histograms:
+    def build(self, cells: Cells, rows: Array, spans: Array, packed: Array) -> Histograms:
         """Return the histograms of the spans of `rows`. The next call may overwrite them."""
 
         def collect(thread: int, own: Array) -> Histograms:
-            return self._collectors[thread].collect(rows, own, packed)
+            return self._collectors[thread].collect(cells, rows, own, packed)
 
         return joined(self._threads.map_spans(spans, collect))
+
+
+class HistogramSum:
+    """Adds up the histograms of a level's nodes over several blocks: in a grid if they fill one, or else as lists."""
+
+    def __init__(self, nodes: int, bins: int) -> None:
+        self._shape = nodes, bins
+        self._grid: grids.Grid | None = None
+        self._lists: list[Histograms] = []  # The first is the sum of all before the second.
+
+    def add(self, histograms: Histograms) -> None:
+        """Add one block's histograms, which the caller may then overwrite."""
+        nodes, bins = self._shape
+        if self._grid is None and not self._lists and len(histograms.bins) > _GRID_FRACTION * nodes * bins:
+            self._grid = grids.zeros(nodes, bins, histograms.sums.shape[1])
+        if self._grid is not None:
+            self._grid = grids.added(self._grid, histograms)
+            return
+        self._lists.append(Histograms(*map(np.copy, histograms)))
+        if sum(len(each.bins) for each in self._lists[1:]) > len(self._lists[0].bins):
+            self._lists = [merged(self._lists)]
+
+    def total(self) -> Histograms:
+        """Return the sum."""
+        return merged(self._lists) if self._grid is None else grids.as_lists([grids.narrowed(self._grid)])[0]
 
 
 class _Collector:
@@ -37,7 +65,7 @@ class _Collector:
         self._bins = np.empty(self._longest, bin_dtype(self._longest))
         self._sums = np.empty((self._longest, columns), np.int32)
 
-    def collect(self, rows: Array, spans: Array, packed: Array) -> Histograms:
+    def collect(self, cells: Cells, rows: Array, spans: Array, packed: Array) -> Histograms:
         heads = []
         used = 0
         total = np.empty(self._sums.shape[1], np.int64)
@@ -46,7 +74,7 @@ class _Collector:
                 if used + self._longest > len(self._bins):
                     self._resize(3 * used // 2 + self._longest)
                 done, filled = self._source.histogram(
-                    rows[start:stop], packed, self._bins[used:], self._sums[used:], total
+                    cells, rows[start:stop], packed, self._bins[used:], self._sums[used:], total
                 )
                 heads.append([node, used, used + filled, *total.tolist()])
                 start += done

@@ -9,6 +9,7 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.learn.data.targets import Targets
 
@@ -42,19 +43,24 @@ class LabelScale(NamedTuple):
             raise DataError(f"column {label!r} has labels whose differences are beyond float64; scale it down")
 
 
-def scale_labels(worker: Worker, targets: Targets) -> LabelScale:
+def scale_labels(worker: Worker, blocks: SpillList[Targets]) -> LabelScale:
     """Agree on a scale with the other workers, and divide the labels by it in place."""
-    labels = targets.labels
-    training = labels if targets.validation is None else labels[~targets.validation]
-    largest = max(labels.max(initial=0), -labels.min(initial=0))
-    # The least label is negated, so that one maximum over the workers finds all three.
-    own = np.array([largest, -training.min(initial=np.inf), training.max(initial=-np.inf)])
+    own = np.max([_extremes(targets) for targets in blocks], axis=0)
     largest, negated_least, greatest = worker.combine(_greatest, [own])[0]
     _, largest_exponent = np.frexp(largest)
     exponent = int(largest_exponent) - _LABEL_BITS
-    np.ldexp(labels, -exponent, out=labels)
+    for targets in blocks:
+        np.ldexp(targets.labels, -exponent, out=targets.labels)
     nearest = np.clip(0.0, -negated_least, greatest)
     return LabelScale(exponent, float(np.ldexp(nearest, -exponent)))
+
+
+def _extremes(targets: Targets) -> list[float]:
+    """Return the largest size of a label, and the training labels' range. Its low end is negated, to be a maximum."""
+    labels = targets.labels
+    training = labels if targets.validation is None else labels[targets.training]
+    largest = max(labels.max(initial=0), -labels.min(initial=0))
+    return [largest, -training.min(initial=np.inf), training.max(initial=-np.inf)]
 
 
 def _greatest(memory: dict[str, Any], parts: list[Array]) -> Array:

@@ -1,6 +1,6 @@
 """The values of a tree's leaves, and the sums and quantiles over all workers' rows that those come from.
 
-A leaf's rows are a span of `rows`, an array of row numbers.
+In each block of a worker's rows, a leaf's rows are a span of `rows`, an array of row numbers.
 """
 
 from typing import NamedTuple
@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkps.client.worker import Worker
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array, kernel
 from sparkps.learn.trees.binning import from_ordered, ordered
 from sparkps.learn.trees.fixed_point import GRADIENT, GRADIENT_SHIFT, HESSIAN, HESSIAN_MASK
 from sparkps.learn.trees.split_records import SplitParams
+
+Blocks = SpillList[Array]  # an array for each block
 
 
 class Leaves(NamedTuple):
@@ -19,7 +22,7 @@ class Leaves(NamedTuple):
 
     gradients: Array  # summed over all workers' in-bag rows
     hessians: Array
-    spans: Array  # of this worker's in-bag rows
+    spans: Array  # (blocks, leaves, 2), of this worker's in-bag rows
     params: SplitParams
 
 
@@ -52,10 +55,11 @@ def add_values(reached: Array, values: Array, margins: Array) -> None:
         margins[i] += values[reached[i]]
 
 
-def exact_sums(worker: Worker, rows: Array, spans: Array, packed: Array) -> Array:
-    """Return each span's fixed-point (gradient, hessian)."""
-    totals = np.zeros((len(spans), 2), np.int64)
-    _sum_spans(rows, spans, packed, totals)
+def exact_sums(worker: Worker, rows: Blocks, spans: Array, packed: Blocks) -> Array:
+    """Return each leaf's fixed-point (gradient, hessian)."""
+    totals = np.zeros((spans.shape[1], 2), np.int64)
+    for block in zip(rows, spans, packed, strict=True):
+        _sum_spans(*block, totals)
     return worker.all_reduce(totals)
 
 
@@ -67,16 +71,19 @@ def _sum_spans(rows: Array, spans: Array, packed: Array, totals: Array) -> None:
             totals[leaf, HESSIAN] += packed[row] & HESSIAN_MASK
 
 
-def quantiles(worker: Worker, rows: Array, spans: Array, residuals: Array, packed: Array, alpha: float) -> Array:
-    """Return each span's exact quantile of the float32 residuals, weighted by the hessians in `packed`.
+def quantiles(worker: Worker, rows: Blocks, spans: Array, derivatives: Blocks, packed: Blocks, alpha: float) -> Array:
+    """Return each leaf's exact quantile of the residuals, weighted by the hessians in `packed`.
 
-    It is a radix selection: each of four exchanges finds one byte of the answer's `ordered` code.
+    The residuals stand in the place of the first output's gradients. This is a radix selection: each of four exchanges
+    finds one byte of the answer's `ordered` code.
     """
-    prefixes = np.zeros(len(spans), np.int64)  # the bytes found so far
+    count = spans.shape[1]
+    prefixes = np.zeros(count, np.int64)  # the bytes found so far
     wanted = None  # the answer's position, by weight, among the residuals that have those bytes
     for shift in (24, 16, 8, 0):
-        counts = np.zeros((len(spans), 256), np.int64)
-        _count_bytes(rows, spans, residuals, packed, prefixes, shift, counts)
+        counts = np.zeros((count, 256), np.int64)
+        for own_rows, own_spans, own, own_packed in zip(rows, spans, derivatives, packed, strict=True):
+            _count_bytes(own_rows, own_spans, own[0, GRADIENT], own_packed, prefixes, shift, counts)
         counts = worker.all_reduce(counts)
         running = np.cumsum(counts, axis=1)
         if wanted is None:
@@ -84,7 +91,7 @@ def quantiles(worker: Worker, rows: Array, spans: Array, residuals: Array, packe
             wanted = np.ceil(alpha * weights).astype(np.int64)
             wanted = np.minimum(np.maximum(wanted, 1), weights)
         byte = (running < wanted[:, None]).sum(axis=1)
-        wanted -= (running - counts)[np.arange(len(spans)), byte]
+        wanted -= (running - counts)[np.arange(count), byte]
         prefixes = prefixes << 8 | byte
     return np.where(weights > 0, from_ordered(prefixes.astype(np.uint32)), 0).astype(np.float64)
 

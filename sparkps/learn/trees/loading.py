@@ -5,38 +5,44 @@ Categories come from exact counts, and bins from `sampling`. Neither depends on 
 
 import mmap
 from collections.abc import Iterable
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sparkps.client.worker import Worker
+from sparkps.io.spill import RowMemory, SpillList
 from sparkps.jit import Array
 from sparkps.kernels.keys import KeyIndex
+from sparkps.learn.data.chunks import group_sizes
 from sparkps.learn.data.decoding import text_keys
 from sparkps.learn.data.features import Features
-from sparkps.learn.data.reader import Chunk, TrainingReader
+from sparkps.learn.data.reader import Chunk, TrainingChunk, TrainingReader
 from sparkps.learn.data.rows import HASH_MULTIPLIER, Rows
-from sparkps.learn.data.source import BatchSource
 from sparkps.learn.data.targets import DatasetStats, LabelSpec, Targets
 from sparkps.learn.trees import doubles, frequent, sampling
 from sparkps.learn.trees.binning import BinMapper, mapper_of
-from sparkps.learn.trees.bins import Bins, bin_rows
+from sparkps.learn.trees.bins import Bins, Cells, bins_for
 from sparkps.learn.trees.edges import Binning, Edges
+from sparkps.learn.trees.sampling import HeldRows
 
 _NULL = -1  # the local code of a null string
 _MAPPED_BYTES = 1 << 16  # An array of this size gets pages of its own.
+_BYTES_A_ROW = 32  # about, beside its bins: its label, weight and hash, its packed derivatives, and its number
+_BYTES_AN_OUTPUT = 16  # of a row: its margin and its derivatives
 
 
 class BinnedRows(NamedTuple):
-    """One worker's binned rows, and what all workers have agreed on."""
+    """One worker's binned rows, and what all workers have agreed on. Each list has an item for each block of rows."""
 
     bins: Bins
+    cells: SpillList[Cells]
+    hashes: SpillList[Array]  # empty arrays, unless trees choose among the rows
+    targets: SpillList[Targets]
     bin_mapper: BinMapper
     edges: Edges  # in the features' own values, which a `BinMapper` lacks for doubles
     names: dict[int, list[str]]  # each string feature's categories, by code
-    hashes: Array
-    targets: Targets
     stats: DatasetStats
 
 
@@ -45,30 +51,63 @@ def load(
 ) -> BinnedRows:
     """Read and bin this worker's rows. `subsampled` says that trees will choose rows by their hashes."""
     features = spec.features
-    reader = TrainingReader(spec)
-    decoder = _Decoder(reader, features)
+    memory = worker.memory
+    reader = TrainingReader(worker, spec)
+    decoder = _Decoder(features, memory.hold())
     with worker.phase("load"):
-        chunks = BatchSource(source, decoder.decode)
-        hashes = decoder.take_hashes()
-    targets, stats = reader.finish(worker, decoder.entries)
-    hashes = targets.with_weights(hashes)
+        chunks = memory.hold(map(decoder.decode, reader.read(source)))
+    targets, stats = reader.finish(sum(decoder.entries))
+    hashes = memory.hold(map(Targets.with_weights, targets, decoder.hashes.drain()))
     with worker.phase("binning"):
-        training = np.ones(len(hashes), bool) if targets.validation is None else ~targets.validation
+        held = HeldRows(chunks, hashes, targets)
+        rows = sum(int(own.training.sum()) for own in targets)
         names = {}
         if features.text:
-            names = _agree_on_categories(worker, chunks, training, decoder.dictionaries, stats, max_bins - 1)
+            names = _agree_on_categories(worker, held, decoder.dictionaries, rows, stats.rows, max_bins - 1)
         category_counts = {feature: len(categories) for feature, categories in names.items()}
         binning = Binning(max_bins, list(features.nominal), category_counts)
-        edges = sampling.agree_on_edges(worker, chunks, hashes, training, targets.labels, stats, binning)
+        counts = frequent.HashCounts(hashes, targets)
+        (repeated,) = frequent.most_frequent(worker, [counts], rows, stats.rows, frequent.RAREST)
+        edges = sampling.agree_on_edges(worker, held, counts.lowest, repeated, stats, binning)
+        if subsampled:
+            frequent.tell_repeats_apart(worker, hashes, targets, repeated, counts.counts_of(repeated))
+        elif not spec.validation:
+            hashes = hashes.map(lambda own: np.empty(0, np.uint64))
         if features.precise:
             edges = edges._replace(values=edges.values.astype(np.float64))  # A sample without values has no type.
-            mapper = doubles.encode(chunks, edges)
+            chunks, mapper = doubles.encode(chunks, edges)
         else:
             mapper = mapper_of(*edges)
-        bins = bin_rows(chunks, mapper, decoder.entries)
-        if subsampled:
-            hashes[training] = frequent.tell_repeats_apart(worker, hashes[training], stats.rows)
-        return BinnedRows(bins, mapper, edges, names, hashes, targets, stats)
+        blocks = _in_blocks(memory, HeldRows(chunks, hashes, targets), decoder.entries, mapper, stats)
+        return BinnedRows(*blocks, mapper, edges, names, stats)
+
+
+def _in_blocks(
+    memory: RowMemory, held: HeldRows, entries: list[int], mapper: BinMapper, stats: DatasetStats
+) -> tuple[Bins, SpillList[Cells], SpillList[Array], SpillList[Targets]]:
+    """Empty the chunks into blocks of bins: into one, if the budget allows. `entries` are each chunk's non-zeros.
+
+    Floats and bins are never both whole in memory. A worker without rows gets an empty block.
+    """
+    rows = [len(targets.labels) for targets in held.targets]
+    bins = bins_for(mapper, sum(rows), sum(entries))
+    outputs = len(stats.classes) if len(stats.classes) > 2 else 1
+    row_bytes = _BYTES_A_ROW + _BYTES_AN_OUTPUT * outputs
+    sizes = [bins.bytes_for(*chunk) + row_bytes * chunk[0] for chunk in zip(rows, entries, strict=True)]
+    most = memory.resident_bytes if sum(sizes) <= memory.resident_bytes else 2 * memory.block_bytes
+    counts = [len(group) for group in group_sizes(sizes, most)] or [0]
+    no_targets = Targets(np.empty(0, np.int32 if stats.classes else np.float64), None, None)
+    chunks, hashes, targets = held.chunks.drain(), held.hashes.drain(), held.targets.drain()
+    spans = [slice(stop - count, stop) for count, stop in zip(counts, accumulate(counts), strict=True)]
+    blocks = (
+        bins,
+        memory.hold(bins.cells_of(islice(chunks, at.stop - at.start), sum(rows[at]), sum(entries[at])) for at in spans),
+        memory.hold(np.concatenate([np.empty(0, np.uint64), *islice(hashes, count)]) for count in counts),
+        memory.hold(Targets.joined([*islice(targets, count)] or [no_targets]) for count in counts),
+    )
+    for emptied in held:
+        emptied.clear()
+    return blocks
 
 
 class _Dictionary:
@@ -102,36 +141,26 @@ class _Dictionary:
 
 
 class _Decoder:
-    """Turns batches into chunks of rows, and collects the rows' hashes and the strings' dictionaries."""
+    """Turns chunks into rows, and collects the rows' hashes and the strings' dictionaries."""
 
-    def __init__(self, reader: TrainingReader, features: Features) -> None:
+    def __init__(self, features: Features, hashes: SpillList[Array]) -> None:
         self.dictionaries = {feature: _Dictionary() for feature in features.text}
-        self.entries = 0  # the most that the rows so far need
-        self._reader = reader
+        self.entries: list[int] = []  # the most that each chunk needs
+        self.hashes = hashes
         self._is_raw = features.vector is None
-        self._hashes: list[Array] = []
 
-    def decode(self, batch: pa.RecordBatch) -> Rows | None:
-        """Return a batch's rows. A string's cell has the bits of its local code, until `_agree_on_categories`."""
-        read = self._reader.read(batch)
-        if read is None:
-            return None
+    def decode(self, read: TrainingChunk) -> Rows:
+        """Return a chunk's rows. A string's cell has the bits of its local code, until `_agree_on_categories`."""
         chunk, label_hashes = read
         if self._is_raw:
-            self._hashes.append(self._write_local_codes(chunk, label_hashes))
+            self.hashes.append(self._write_local_codes(chunk, label_hashes))
             rows = chunk.numbers
-            self.entries += rows.entries
+            self.entries.append(rows.entries)
         else:
-            self._hashes.append(chunk.numbers.hashes(label_hashes))
+            self.hashes.append(chunk.numbers.hashes(label_hashes))
             rows = _compact(chunk.numbers, chunk.width)
-            self.entries += _non_zeros(rows)
+            self.entries.append(_non_zeros(rows))
         return Rows(rows.offsets, _mapped(rows.keys), _mapped(rows.values))
-
-    def take_hashes(self) -> Array:
-        """Return the hashes of all rows so far, and forget them."""
-        hashes = np.concatenate([np.empty(0, np.uint64), *self._hashes])
-        self._hashes = []
-        return hashes
 
     def _write_local_codes(self, chunk: Chunk, label_hashes: Array) -> Array:
         """Put each string's local code in its cell. Return the rows' hashes, which don't depend on those codes."""
@@ -179,40 +208,32 @@ def _compact(chunk: Rows, width: int) -> Rows:
 
 
 def _agree_on_categories(
-    worker: Worker,
-    chunks: BatchSource[Rows],
-    training: Array,
-    dictionaries: dict[int, _Dictionary],
-    stats: DatasetStats,
-    limit: int,
+    worker: Worker, held: HeldRows, dictionaries: dict[int, _Dictionary], rows: int, total: int, limit: int
 ) -> dict[int, list[str]]:
-    """Return each string feature's most frequent values, at most `limit`, and write their codes in the chunks."""
-    counts = [_count_values(chunks, training, feature, dictionaries[feature]) for feature in dictionaries]
-    categories = frequent.most_frequent(worker, counts, int(training.sum()), stats.rows, limit)
+    """Return each string feature's most frequent values, at most `limit`, and write their codes in the chunks.
+
+    This worker has so many training `rows` of the `total`.
+    """
+    categories = frequent.most_frequent(worker, _count_values(held, dictionaries), rows, total, limit)
     final_codes = {}
     own_names = []
     for (feature, dictionary), keys in zip(dictionaries.items(), categories, strict=True):
         final_codes[feature] = _final_codes(dictionary, keys)
         own_names.append(dictionary.names_of(keys))
-
-    def recode(chunk: Rows) -> Rows:
-        matrix = _matrix_of(chunk)
+    for matrix in map(_matrix_of, held.chunks):
         for feature, codes in final_codes.items():
             matrix[:, feature] = codes[_bits(matrix)[:, feature]]
-        return chunk
-
-    chunks.rewrite(recode)
     (names,) = worker.combine(_category_names, [own_names])
     return dict(zip(dictionaries, names, strict=True))
 
 
-def _count_values(
-    chunks: BatchSource[Rows], training: Array, feature: int, dictionary: _Dictionary
-) -> tuple[Array, Array]:
-    """Return the keys of a feature's strings, and how many of this worker's training rows have each."""
-    codes = np.concatenate([np.empty(0, np.int32), *(_bits(_matrix_of(chunk))[:, feature] for chunk in chunks)])
-    counted = codes[training & (codes != _NULL)]
-    return dictionary.index.keys, np.bincount(counted, minlength=dictionary.index.size)
+def _count_values(held: HeldRows, dictionaries: dict[int, _Dictionary]) -> list[frequent.ListedCounts]:
+    """Return how many of this worker's training rows have each value of each string feature."""
+    counts = {feature: np.zeros(own.index.size + 1, np.int64) for feature, own in dictionaries.items()}  # then null
+    for chunk, training in held.with_masks():
+        for feature, own_counts in counts.items():
+            np.add.at(own_counts, _bits(_matrix_of(chunk))[:, feature][training], 1)
+    return [frequent.ListedCounts(own.index.keys, counts[feature][:-1]) for feature, own in dictionaries.items()]
 
 
 def _final_codes(dictionary: _Dictionary, keys: Array) -> Array:

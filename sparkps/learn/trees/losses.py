@@ -42,11 +42,10 @@ class TrainingRows(Protocol):
     """
 
     stats: DatasetStats
-    labels: Array  # this worker's
     nearest_label: float  # for a loss that scales its labels: the point of their range that is nearest to zero
 
-    def mean(self, values: Array) -> float:
-        """Return the weighted mean of a value for each of `labels`, rounded to float32 first."""
+    def mean_label(self) -> float:
+        """Return the weighted mean of the labels, each rounded to float32 first."""
 
     def mean_absolute_residual(self) -> float:
         """Return the weighted mean distance between the labels and the margins."""

@@ -9,25 +9,29 @@ Histograms hold hessians and not weights. So a tree grows whole, and one more ex
 weights.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
 from sparkps.learn.trees.fixed_point import GRADIENT_SHIFT
 from sparkps.learn.trees.grower import Tree
+from sparkps.learn.trees.leaves import Blocks
 
 _WEIGHT_UNIT = 2.0**-30  # Weights have a mean of 1, so those of 2^31 rows sum to 2^61 units.
 _GRADIENT, _WEIGHT = range(2)  # the columns of the nodes' sums
 
 
-def prune(worker: Worker, tree: Tree, rows: Array, packed: Array, weights: Array, least: float) -> Tree:
+def prune(worker: Worker, tree: Tree, rows: Blocks, packed: Blocks, weights: Iterable[Array], least: float) -> Tree:
     """Return the tree without the splits that gain less than `least`, and without all that lies below them.
 
     `least` is in squared units of the fixed-point gradients in `packed`. Empty `weights` stand for ones.
     """
     nodes = tree.nodes
     sums = np.zeros((len(nodes), 2), np.int64)
-    _sum_nodes(nodes["left"].copy(), rows, tree.spans, packed, weights, sums)
+    for block in zip(rows, tree.spans, packed, weights, strict=True):
+        _sum_nodes(nodes["left"].copy(), *block, sums)
     sums = worker.all_reduce(sums)
     weight = np.maximum(sums[:, _WEIGHT], 1) * _WEIGHT_UNIT
     mean = sums[:, _GRADIENT] / weight
@@ -53,12 +57,12 @@ def _with_splits(tree: Tree, parents: Array, passed: Array) -> Tree:
     nodes[new_leaves] = 0
     nodes["feature"][new_leaves] = -1
     nodes["left"][parents[splits]] = 1 + 2 * np.arange(np.count_nonzero(splits))
-    return Tree(nodes[kept], tree.sums[kept], tree.spans[kept], tree.routes[splits])
+    return Tree(nodes[kept], tree.sums[kept], tree.spans.compress(kept, 1), tree.routes[splits])
 
 
 @kernel
 def _sum_nodes(lefts: Array, rows: Array, spans: Array, packed: Array, weights: Array, sums: Array) -> None:
-    """Write each node's fixed-point (gradient, weight). `lefts` has its left child, or 0 for a leaf."""
+    """Add a block to each node's fixed-point (gradient, weight). `lefts` has its left child, or 0 for a leaf."""
     for node in range(len(lefts) - 1, -1, -1):
         left = lefts[node]
         if left:

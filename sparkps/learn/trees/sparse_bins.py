@@ -1,9 +1,14 @@
 """The `Bins` of rows that are mostly zeros."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
 from sparkps.jit import Array, kernel, prefetch
-from sparkps.learn.trees.binning import BinMapper
+from sparkps.kernels.keys import KeyIndex
+from sparkps.learn.data.rows import Rows
+from sparkps.learn.trees.binning import BinMapper, bin_sparse, with_indices
 from sparkps.learn.trees.edges import first_at_least
 from sparkps.learn.trees.fixed_point import (
     COUNT,
@@ -18,13 +23,30 @@ from sparkps.learn.trees.fixed_point import (
 from sparkps.learn.trees.split_records import goes_left
 
 
-class SparseBins:
+class SparseCells(NamedTuple):
     """Each row's bins in ascending order, without the zero bins."""
 
-    def __init__(self, offsets: Array, entries: Array, mapper: BinMapper) -> None:
-        self._offsets = offsets
-        self._entries = entries
+    offsets: Array
+    entries: Array
+
+
+class SparseBins:
+    """Makes and reads `SparseCells`."""
+
+    def __init__(self, mapper: BinMapper) -> None:
         self._mapper = mapper
+        self._features = KeyIndex.of(mapper.features)
+
+    def bytes_for(self, rows: int, non_zeros: int) -> int:
+        """Return the size of the offsets and of the entries."""
+        return 8 * rows + 4 * non_zeros
+
+    def cells_of(self, chunks: Iterable[Rows], rows: int, non_zeros: int) -> SparseCells:
+        """Bin the entries."""
+        cells = SparseCells(np.zeros(rows + 1, np.int64), np.empty(non_zeros + 1, np.uint32))
+        for first, chunk, indices in with_indices(chunks, self._features):
+            bin_sparse(chunk, indices, self._mapper, cells.offsets[first:], cells.entries)
+        return cells
 
     def allocate_scratch(self) -> None:
         """Allocate a sum for each bin."""
@@ -33,18 +55,22 @@ class SparseBins:
         self._counts = np.zeros(bins, np.int32)
         self._touched = np.zeros(bins // 8 + 1, np.uint8)  # one flag for every cache line of `_pairs`
 
-    def histogram(self, rows: Array, packed: Array, bins: Array, sums: Array, total: Array) -> tuple[int, int]:
+    def histogram(
+        self, cells: tuple[Array, ...], rows: Array, packed: Array, bins: Array, sums: Array, total: Array
+    ) -> tuple[int, int]:
         """Sum a leading part of `rows`, without the zero bins."""
-        done = _sum_sparse(self._offsets, self._entries, rows, packed, self._pairs, self._counts, self._touched, total)
+        offsets, entries = cells
+        done = _sum_sparse(offsets, entries, rows, packed, self._pairs, self._counts, self._touched, total)
         return done, _drain_sparse(self._pairs, self._counts, self._touched, bins, sums)
 
-    def partition(self, rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
+    def partition(self, cells: tuple[Array, ...], rows: Array, spans: Array, splits: Array, spare: Array) -> Array:
         """Split each span by searching its rows for the split's feature."""
         middles = np.empty(len(spans), np.int64)
-        _partition_sparse(self._offsets, self._entries, self._mapper, rows, spans, splits, spare, middles)
+        offsets, entries = cells
+        _partition_sparse(offsets, entries, self._mapper, rows, spans, splits, spare, middles)
         return middles
 
-    def sweep(self, splits: Array, parents: Array, partitioned: int, reached: Array) -> bool:
+    def sweep(self, cells: tuple[Array, ...], splits: Array, parents: Array, partitioned: int, reached: Array) -> bool:
         """Decline, since there are no columns to sweep."""
         return False
 

@@ -98,7 +98,8 @@ class TreeTrainer:
         data = loading.load(worker, source, self.label_spec, max_bins, subsampled)
         if data.stats.rows > _MAX_ROWS:
             raise LimitError(f"trees train on at most {_MAX_ROWS:,} rows, not {data.stats.rows:,}; sample the rows")
-        self.loss.check_labels(data.targets.labels, self.label_spec.label)
+        for targets in data.targets:
+            self.loss.check_labels(targets.labels, self.label_spec.label)
         return data
 
     def _boost(self, worker: Worker, booster: Booster, scale: LabelScale) -> tuple[list[Array], dict[str, list[float]]]:
@@ -114,7 +115,7 @@ class TreeTrainer:
             new_trees, training, validation = _run_or_replay(worker, booster, log, number)
             trees += [nodes.view(NODE) for nodes, _ in new_trees]
             history["loss"].append(scale.restored(training, power))
-            rows = number * len(booster.labels)
+            rows = number * booster.size
             worker.report(done=number, total=self.rounds, loss=history["loss"][-1], rows=rows)
             if validation is None:
                 best_round = number

@@ -9,7 +9,7 @@ Each step keeps what ranks first by a count over all workers or by a hash, so pa
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
 from sparkps.kernels.keys import KeyIndex, owners, resized
 from sparkps.learn.data.rows import Rows, value_at
-from sparkps.learn.data.source import BatchSource
 from sparkps.learn.trees.binning import feature_indices
 from sparkps.learn.trees.edges import (
     BINS_FOR_A_GAP,
@@ -34,6 +33,8 @@ FEW_FEATURES = 1 << 18  # So many get bins however rare they are.
 _MOST_FEATURES = 1 << 21
 _FEWEST_ROWS = 5  # in which any further feature must be non-zero
 _KEYS_AT_ONCE = 1 << 22  # that all workers send to be counted, and that one holds of unseen values
+
+MaskedChunks = Iterable[tuple[Rows, Array]]  # each with a flag for its training rows
 
 
 class KnownValues(NamedTuple):
@@ -56,7 +57,7 @@ class UnseenValues(NamedTuple):
     with_zero: Array  # the indices of features that are 0 in some row, but in none of the sample
 
 
-def count_features(worker: Worker, chunks: BatchSource[Rows], training: Array) -> None:
+def count_features(worker: Worker, chunks: MaskedChunks) -> None:
     """Have the first shard keep the features that are non-zero in the most training rows, for `common_features`.
 
     Features are counted a group at a time, which bounds the shard's memory for any width and any number of
@@ -64,7 +65,7 @@ def count_features(worker: Worker, chunks: BatchSource[Rows], training: Array) -
     """
     index = KeyIndex()
     counts = np.zeros(0, np.int64)
-    for chunk, own in _with_masks(chunks, training):
+    for chunk, own in chunks:
         indices = index.add(chunk.take(np.flatnonzero(own)).keys)
         if index.size > len(counts):
             counts = resized(counts, index.capacity)
@@ -127,20 +128,20 @@ def known_values(sample: ValueSample, features: Array, binning: Binning) -> Know
     return KnownValues(features[listed], bounds, values, bounded, outlier_bounds, has_zero[listed], limits[listed])
 
 
-def find(chunks: BatchSource[Rows], training: Array, known: KnownValues) -> UnseenValues:
+def find(chunks: MaskedChunks, known: KnownValues) -> UnseenValues:
     """Look through this worker's training rows for outliers, and for values that the sample lacks."""
-    index = KeyIndex(len(known.features))
-    index.add(known.features)
-    dtype = next((chunk.values.dtype for chunk in chunks), np.dtype(np.float32))
+    index = KeyIndex.of(known.features)
     usual_ranges = np.tile([np.inf, -np.inf], (len(known.features), 1))  # That of an open feature is empty.
     usual_ranges[known.bounded] = known.outlier_bounds
-    latest = np.zeros(len(known.features), dtype)
+    latest = np.zeros(len(known.features))
     non_zeros = np.zeros(len(known.features), np.int64)
     indices = [np.empty(0, np.int32)]  # The first part has been subsampled.
-    values = [np.empty(0, dtype)]
-    for chunk, own in _with_masks(chunks, training):
+    values = [np.empty(0, np.float32)]
+    rows = 0
+    for chunk, own in chunks:
+        rows += int(own.sum())
         new_indices = np.empty(chunk.entries, np.int32)
-        new_values = np.empty(chunk.entries, dtype)
+        new_values = np.empty(chunk.entries, chunk.values.dtype)
         known_indices = feature_indices(index, chunk)
         count = _scan(chunk, own, known_indices, known, usual_ranges, latest, non_zeros, new_indices, new_values)
         indices.append(new_indices[:count].copy())
@@ -149,7 +150,7 @@ def find(chunks: BatchSource[Rows], training: Array, known: KnownValues) -> Unse
             kept_indices, kept_values = _subsampled(indices, values, known.limits)
             indices = [kept_indices]
             values = [kept_values]
-    with_zero = np.flatnonzero(~known.has_zero & (non_zeros < np.count_nonzero(training)))
+    with_zero = np.flatnonzero(~known.has_zero & (non_zeros < rows))
     return UnseenValues(*_subsampled(indices, values, known.limits), with_zero)
 
 
@@ -166,14 +167,6 @@ def add(sample: ValueSample, known: KnownValues, parts: list[Any], binning: Binn
     bins = np.full(len(entries.features), min(MIN_BINS, binning.max_bins))
     bins[sampled] = sample.bins
     return ValueSample(entries, sample.rows, zeros, bins)
-
-
-def _with_masks(chunks: BatchSource[Rows], training: Array) -> Iterator[tuple[Rows, Array]]:
-    """Yield each chunk with its part of `training`."""
-    first = 0
-    for chunk in chunks:
-        yield chunk, training[first : first + chunk.size]
-        first += chunk.size
 
 
 def _subsampled(index_parts: list[Array], value_parts: list[Array], limits: Array) -> tuple[Array, Array]:

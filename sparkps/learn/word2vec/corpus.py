@@ -9,10 +9,12 @@ import pyarrow as pa
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError
+from sparkps.io.spill import RowMemory, SpillList
 from sparkps.jit import Array, kernel, mix, uniform
 from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.combiners import from_first_worker
-from sparkps.learn.data.source import BatchSource
+from sparkps.learn.data.rows import Rows
+from sparkps.learn.data.sections import SortedRows, draw
 from sparkps.learn.word2vec.sentences import COLUMN, flatten, word_keys
 
 COUNTS = "counts"  # the table of how often each word occurs
@@ -27,16 +29,18 @@ class Corpus(NamedTuple):
     keys: Array  # by number
     counts: Array  # by number, over all workers
     own_counts: Array  # by number, on this worker
-    words: Array  # the int32 numbers of all sentences' words
-    spans: Array  # each sentence's (start, end) in `words`, ordered by a hash of its content
+    sentences: SortedRows  # each a row whose keys are its words' numbers, ordered by a hash of its content
     strings: pa.Array  # the strings of the words that no worker of a lower rank has
 
-    def subsampled(self, sentences: Array, keep: Array, seed: int) -> tuple[Array, Array]:
-        """Return the offsets and words of these sentences, subsampled: a word stays at its probability in `keep`."""
-        spans = self.spans[sentences]
-        offsets = np.zeros(len(spans) + 1, np.int64)
-        words = np.empty(np.diff(spans).sum(), np.int64)
-        _subsample(self.words, spans, keep, seed, offsets, words)
+    def subsampled(self, start: int, stop: int, order: int, keep: Array, seed: int) -> tuple[Array, Array]:
+        """Return the offsets and words of the sentences from `start` up to `stop`, in the order of the seed `order`.
+
+        They are subsampled: a word stays at its probability in `keep`.
+        """
+        (rows,) = self.sentences.window(start, stop, order)
+        offsets = np.zeros(rows.size + 1, np.int64)
+        words = np.empty(rows.entries, np.int64)
+        _subsample(rows.keys, rows.offsets, keep, seed, offsets, words)
         return offsets, words[: offsets[-1]]
 
 
@@ -53,7 +57,7 @@ class _LocalWords(NamedTuple):
     keys: Array
     counts: Array
     strings: pa.Array
-    chunks: BatchSource[_SentenceChunk]
+    chunks: SpillList[_SentenceChunk]
 
 
 def load(worker: Worker, source: Iterable[pa.RecordBatch], name: str, min_count: int, max_length: int) -> Corpus:
@@ -62,7 +66,7 @@ def load(worker: Worker, source: Iterable[pa.RecordBatch], name: str, min_count:
     Step 0 commits the counts, so a worker that starts at a later step only reads them.
     """
     with worker.phase("load"):
-        local = _read(source, name)
+        local = _read(worker.memory, source, name)
     with worker.phase("prepare"):
         table = worker.keyed_table(COUNTS)
         if worker.step == 0:
@@ -70,21 +74,17 @@ def load(worker: Worker, source: Iterable[pa.RecordBatch], name: str, min_count:
             worker.clock()
         vocabulary = _vocabulary(table, name, min_count) if worker.rank == 0 else None
         ((keys, counts),) = worker.combine(from_first_worker, [vocabulary])
-        index = KeyIndex(len(keys))
-        index.add(keys)
-        numbers = index.find(local.keys)  # by local number; -1 for a word that is too rare
+        numbers = KeyIndex.of(keys).find(local.keys)  # by local number; -1 for a word that is too rare
         known = numbers >= 0
         own_counts = np.zeros(len(keys), np.int64)
         own_counts[numbers[known]] = local.counts[known]
         (first_ranks,) = worker.combine(_first_holders, [np.packbits(own_counts > 0)])
         strings = local.strings.filter(pa.array(known & (first_ranks[numbers] == worker.rank)))
-        words, spans = _renumbered(local.chunks, numbers, int(own_counts.sum()), max_length)
-        hashes = np.empty(len(spans), np.uint64)
-        _hash_sentences(words, spans, hashes)
-        return Corpus(keys, counts, own_counts, words, spans[np.argsort(hashes)], strings)
+        sentences = _sorted_sentences(worker.memory, local.chunks, numbers, max_length)
+        return Corpus(keys, counts, own_counts, sentences, strings)
 
 
-def _read(source: Iterable[pa.RecordBatch], name: str) -> _LocalWords:
+def _read(memory: RowMemory, source: Iterable[pa.RecordBatch], name: str) -> _LocalWords:
     index = KeyIndex()
     strings = [pa.array([], pa.large_string())]
 
@@ -99,7 +99,7 @@ def _read(source: Iterable[pa.RecordBatch], name: str) -> _LocalWords:
         strings.append(words.take(first_appearances))
         return _SentenceChunk(offsets, numbers.astype(np.int32))
 
-    chunks = BatchSource(source, decode)
+    chunks = memory.hold(map(decode, filter(len, source)))
     counts = np.zeros(index.size, np.int64)
     for chunk in chunks:
         np.add.at(counts, chunk.words, 1)
@@ -139,49 +139,49 @@ def _first_holders(state: dict[str, Any], held: list[Array]) -> Array:
     return ranks
 
 
-def _renumbered(chunks: BatchSource[_SentenceChunk], numbers: Array, size: int, max_length: int) -> tuple[Array, Array]:
-    """Empty `chunks`. Return the numbers of their `size` known words, and the sentences' spans."""
-    words = np.empty(size, np.int32)
-    spans = [np.empty((0, 2), np.int64)]
-    done = 0
-    for chunk in chunks.drain(reverse=True):  # The heap shrinks only from its end.
-        renumbered = numbers[chunk.words]
-        known = renumbered >= 0
-        offsets = done + _offsets_among(known, chunk.offsets)
-        words[done : offsets[-1]] = renumbered[known]
-        done = offsets[-1]
-        spans.append(_spans(offsets, max_length))
-    return words, np.concatenate(spans)
+def _sorted_sentences(memory: RowMemory, chunks: SpillList[_SentenceChunk], numbers: Array, longest: int) -> SortedRows:
+    """Empty `chunks`, and return their sentences with only the known words, by their `numbers`."""
+
+    def renumbered(chunk: _SentenceChunk) -> tuple[Rows]:
+        words = numbers[chunk.words].astype(np.int32)
+        offsets = _offsets_among(words >= 0, chunk.offsets)
+        return (Rows(_cut_offsets(offsets, longest), words[words >= 0], np.empty(0, np.float32)),)
+
+    def hashes_of(chunk: tuple[Rows]) -> Array:
+        hashes = np.empty(chunk[0].size, np.uint64)
+        _hash_sentences(chunk[0].keys, chunk[0].offsets, hashes)
+        return hashes
+
+    if not chunks:
+        chunks.append(_SentenceChunk(np.zeros(1, np.int64), np.empty(0, np.int32)))
+    sentences: SpillList[Any] = chunks.map(renumbered)
+    return SortedRows(memory, draw(memory, memory.hold(map(hashes_of, sentences)), seed=0), sentences)
 
 
-def _spans(offsets: Array, max_length: int) -> Array:
-    """Return each sentence's (start, end). A long one is cut into pieces of `max_length`, and an empty one has none."""
-    pieces = (np.diff(offsets) + max_length - 1) // max_length
+def _cut_offsets(offsets: Array, longest: int) -> Array:
+    """Return the offsets with each long sentence cut into pieces of `longest` words, and without the empty ones."""
+    pieces = (np.diff(offsets) + longest - 1) // longest
     first_pieces = np.cumsum(pieces) - pieces
     index_in_sentence = np.arange(pieces.sum()) - np.repeat(first_pieces, pieces)
-    starts = np.repeat(offsets[:-1], pieces) + index_in_sentence * max_length
-    ends = np.minimum(starts + max_length, np.repeat(offsets[1:], pieces))
-    return np.column_stack([starts, ends])
+    return np.append(np.repeat(offsets[:-1], pieces) + index_in_sentence * longest, offsets[-1])
 
 
 @kernel
-def _hash_sentences(words: Array, spans: Array, hashes: Array) -> None:
-    for i in range(len(spans)):
-        start, end = spans[i, 0], spans[i, 1]
-        state = np.uint64(end - start)
-        for at in range(start, end):
+def _hash_sentences(words: Array, offsets: Array, hashes: Array) -> None:
+    for i in range(len(hashes)):
+        state = np.uint64(offsets[i + 1] - offsets[i])
+        for at in range(offsets[i], offsets[i + 1]):
             state = mix(mix(state) ^ np.uint64(words[at]))
         hashes[i] = state
 
 
 @kernel
-def _subsample(source: Array, spans: Array, keep: Array, seed: int, offsets: Array, words: Array) -> None:
+def _subsample(source: Array, starts: Array, keep: Array, seed: int, offsets: Array, words: Array) -> None:
     """Write every word, but move on only past one that stays, so that nothing branches on chance."""
     seen = 0
     written = 0
-    for i in range(len(spans)):
-        start, end = spans[i, 0], spans[i, 1]
-        for at in range(start, end):
+    for i in range(len(starts) - 1):
+        for at in range(starts[i], starts[i + 1]):
             words[written] = source[at]
             written += uniform(seed, seen) < keep[source[at]]
             seen += 1

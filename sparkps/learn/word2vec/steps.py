@@ -69,20 +69,20 @@ class Steps:
     def after(self, done: int) -> Iterator[Step]:
         """Yield all steps but the first `done`."""
         number = 0
+        size = self._corpus.sentences.size
         for epoch in range(self._epochs):
-            draw = np.random.default_rng(seed_of(self._seed, "epoch", epoch))
-            order = draw.permutation(len(self._corpus.spans))
+            order = seed_of(self._seed, "epoch", epoch)
             edges = self._edges if epoch else self._first_edges
             for start, end in pairwise(edges.tolist()):
                 number += 1
                 if number > done:
-                    sentences = order[round(start * len(order)) : round(end * len(order))]
+                    first, stop = round(start * size), round(end * size)
                     seed = seed_of(self._seed, "step", number)
-                    yield Step(epoch, start, end, seed, len(sentences), *self._text(sentences, seed))
+                    yield Step(epoch, start, end, seed, stop - first, *self._text(first, stop, order, seed))
 
-    def _text(self, sentences: Array, seed: int) -> tuple[Text, Array, Array]:
+    def _text(self, first: int, stop: int, order: int, seed: int) -> tuple[Text, Array, Array]:
         """Subsample some sentences, and draw their negative samples. Return a `Step`'s text, inputs and outputs."""
-        offsets, words = self._corpus.subsampled(sentences, self.keep, seed_of(seed))
+        offsets, words = self._corpus.subsampled(first, stop, order, self.keep, seed_of(seed))
         index = KeyIndex(min(len(words), len(self.keep)))
         rows = index.add(words)
         input_count = index.size

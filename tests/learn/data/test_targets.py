@@ -11,7 +11,7 @@ import pytest
 import sparkps as ps
 from sparkps.learn.data.classes import ClassLayout
 from sparkps.learn.data.features import Features
-from sparkps.learn.data.targets import LabelSpec, TargetReader
+from sparkps.learn.data.targets import LabelSpec, TargetReader, Targets
 
 
 def read(columns, workers=1, **options):
@@ -19,9 +19,10 @@ def read(columns, workers=1, **options):
     spec = LabelSpec(Features("features"), "label", "weight" if "weight" in columns else None, **options)
 
     def work(worker, source):
-        reader = TargetReader(spec)
+        reader = TargetReader(worker, spec)
         hashes = np.concatenate([reader.read(batch)[1] for batch in source])
-        targets, stats = reader.finish(worker, 1, 0)
+        held, stats = reader.finish(1, 0)
+        targets = Targets.joined(list(held))
         return targets, stats, targets.with_weights(hashes)
 
     with ps.ParameterStore() as store:

@@ -45,7 +45,7 @@ def test_the_kernels_match_the_losses_and_their_finite_differences(spec):
     if spec.columns == 1:
         layouts.append(Rows.dense(x.toarray()))
     for rows in layouts:
-        (batch,) = batches.cut(rows, y * 1.0, weights, np.arange(50, dtype=np.uint64), np.arange(50), 1)
+        batch = batches.whole(rows, y * 1.0, weights)
         margins = np.empty((50, spec.outputs))
         found, gradient = spec.evaluate(batch, w[batch.keys], np.full(spec.outputs, 0.5), margins)
         if not spec.factors:
@@ -60,7 +60,7 @@ def test_a_batch_of_more_keys_than_the_cache_holds_has_the_same_gradient():
     x = sparse.csr_matrix((np.ones(len(keys)), keys, np.arange(0, len(keys) + 1, 40)), (10_000, 1 << 20))
     y = draw.random(10_000)
     rows = Rows(x.indptr.astype(np.int64), keys, np.empty(0, np.float32))
-    (batch,) = batches.cut(rows, y, np.ones(10_000), np.arange(10_000, dtype=np.uint64), np.arange(10_000), 1)
+    batch = batches.whole(rows, y, np.ones(10_000))
     assert len(batch.keys) > gradients._CACHED_KEYS
     w = draw.standard_normal(1 << 20)
     _, gradient = ModelSpec(SquaredLoss()).evaluate(batch, np.append(w[batch.keys[:-1]], 0)[:, None], np.zeros(1))

@@ -20,18 +20,15 @@ SAMPLED = {"samplingMethod": "gradient", "subsamplingRate": 0.15}
 def bags(gradients, hessians, fraction, seeds):
     """Yield the in-bag rows of each seed, and their derivatives. Every fifth row is a validation row."""
     held_out = np.arange(ROWS) % 5 == 0
-    data = SimpleNamespace(
-        hashes=np.random.default_rng(0).integers(0, 2**64, ROWS, np.uint64),
-        targets=SimpleNamespace(validation=held_out),
-        stats=SimpleNamespace(rows=4 * ROWS // 5, validation_rows=ROWS // 5),
-    )
+    hashes = np.random.default_rng(0).integers(0, 2**64, ROWS, np.uint64)
+    stats = SimpleNamespace(rows=4 * ROWS // 5, validation_rows=ROWS // 5)
     derivatives = np.array([gradients, hessians], np.float32) * ~held_out
-    bag = bagging.bag_for(data, "gradient", fraction)
+    bag = bagging.bag_for(stats, "gradient", fraction)
     odds = bag.odds_for(bag.measure(derivatives[None])[0])
     packed = np.empty(ROWS, np.int64)
     rows = np.empty(ROWS, np.uint32)
     for seed in range(seeds):
-        in_bag = rows[: bag.fill(derivatives, odds, seed, packed, rows)]
+        in_bag = rows[: bag.fill(bagging.Candidates(derivatives, hashes, held_out), odds, seed, packed, rows)]
         assert not held_out[in_bag].any()
         pairs = packed[in_bag]
         yield in_bag, (pairs >> 32) * odds.scale.gradient, (pairs & 0xFFFFFFFF) * odds.scale.hessian

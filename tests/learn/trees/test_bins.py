@@ -3,11 +3,9 @@
 import itertools
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from sparkps.learn.data.rows import Rows
-from sparkps.learn.data.source import BatchSource
 from sparkps.learn.trees import binning, bins, edges, fixed_point, levels, splitting
 from sparkps.learn.trees.histograms import HistogramBuilder
 from sparkps.learn.trees.sparse_bins import SparseBins
@@ -16,15 +14,16 @@ from sparkps.learn.trees.threads import Threads
 
 
 def binned(matrix, mapper):
-    """Return the bins of a float32 matrix that comes as one batch."""
-    batch = pa.record_batch({"row": np.arange(len(matrix))})
-    return bins.bin_rows(BatchSource([batch], lambda _: Rows.dense(matrix)), mapper, matrix.size)
+    """Return the form of bins that suits a float32 matrix, and its cells."""
+    form = bins.bins_for(mapper, len(matrix), matrix.size)
+    return form, form.cells_of([Rows.dense(matrix)], len(matrix), matrix.size)
 
 
 def histograms_of(source, mapper, rows, packed, counting=False):
     """Return what a worker with one thread sends one shard, for a node that has these rows."""
-    builder = HistogramBuilder(source, mapper.bins, counting, Threads(1))
-    return builder.build(rows.astype(np.uint32), np.array([[0, len(rows)]]), packed)
+    form, cells = source
+    builder = HistogramBuilder(form, mapper.bins, counting, Threads(1))
+    return builder.build(cells, rows.astype(np.uint32), np.array([[0, len(rows)]]), packed)
 
 
 def mapper_for(keys, values, rows, max_bins):
@@ -81,7 +80,7 @@ def test_nothing_overflows_at_two_to_the_31_rows(dense, usual, largest):
     if dense:
         source = binned(np.ones((block, 1), np.float32), mapper)
     else:
-        source = SparseBins(np.arange(block + 1), np.ones(block, np.uint32), mapper)
+        source = SparseBins(mapper), (np.arange(block + 1), np.ones(block, np.uint32))
     sent = histograms_of(source, mapper, np.arange(block), packed, counting=True)
     shard = levels._Levels(splitting.OwnedFeatures(0, *mapper[:2], *mapper[-2:]), columns=3)
     params = SplitParams._make(kind(1) for kind in SplitParams.__annotations__.values())
@@ -98,7 +97,7 @@ def test_a_sweep_takes_rows_where_their_routes_lead():
     edges = np.tile(np.array([*range(254), np.inf, np.inf], np.float32), 2)
     mapper = binning.mapper_of(np.arange(2), 256 * np.arange(3), edges, np.zeros(2, bool))
     cells = draw.integers(0, 256, (20_000, 2))
-    source = binned(np.where(cells == 255, np.nan, cells).astype(np.float32), mapper)
+    form, held = binned(np.where(cells == 255, np.nan, cells).astype(np.float32), mapper)
     every_bin = np.arange(256)
     goes_left = np.array([every_bin < 99, (every_bin < 7) | (every_bin == 255), draw.random(256) < 0.5, every_bin >= 0])
     splits = np.zeros(4, SPLIT)
@@ -111,8 +110,8 @@ def test_a_sweep_takes_rows_where_their_routes_lead():
             expected == parent, 2 * s + 2 - goes_left[s, cells[:, splits["feature_index"][s]]], expected
         )
     reached = np.empty(len(cells), np.uint8)
-    assert not source.sweep(splits, parents, 10, reached)
-    assert source.sweep(splits, parents, 3 * len(cells), reached)
+    assert not form.sweep(held, splits, parents, 10, reached)
+    assert form.sweep(held, splits, parents, 3 * len(cells), reached)
     np.testing.assert_array_equal(reached, expected)
 
 

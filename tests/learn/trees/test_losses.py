@@ -66,7 +66,7 @@ class ToyCounts(losses.Loss):
         return labels >= 0
 
     def first_guess(self, rows):
-        return np.log([rows.mean(rows.labels)])
+        return np.log([rows.mean_label()])
 
     def derivatives(self, margins, labels, out):
         rates = np.exp(margins[0])

@@ -93,11 +93,15 @@ def test_divergence_names_the_step_and_the_setting(rate, workers):
 def test_an_epoch_subsamples_frequent_words_and_samples_by_the_three_quarter_power():
     listed = sentences(6000)
     threshold = 0.01
+
+    def epoch(worker, rows):
+        read = corpus.load(worker, rows, "text", 1, 1000)
+        steps = Steps(read, 1, 1, threshold, 0)
+        return read, steps, list(steps.after(0))
+
     with ps.ParameterStore() as store:
         trainer_of().start(store, Resources())
-        (read,) = store.run(table_of(listed), lambda worker, rows: corpus.load(worker, rows, "text", 1, 1000), 1)
-    steps = Steps(read, 1, 1, threshold, 0)
-    taken = list(steps.after(0))
+        ((read, steps, taken),) = store.run(table_of(listed), epoch, 1)
     assert (len(taken), sum(step.sentences for step in taken)) == (len(steps), len(listed))
     kept = np.bincount(np.concatenate([step.inputs[step.text.words] for step in taken]))
     ratio = threshold * read.counts.sum() / read.counts[0]
