@@ -36,7 +36,7 @@ def rows_and_memory(spark: object, args: Namespace) -> Iterator[Comparison]:
     for fit, (kind, _) in FITS.items():
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             path = Path(folder, "rows.arrows")
-            _write(path, kind, args.rows)
+            write(path, kind, args.rows)
             # The short fits stand on both sides of each long one, to share the machine's drift with it.
             counts = [args.rows, 10 * args.rows] * args.repeats + [args.rows]
             runs = [_in_new_process(path, fit, rows) for rows in counts]
@@ -62,7 +62,7 @@ def _within_bounds(run: tuple[float, float, float], rows: int, outputs: int) -> 
         yield Comparison(f"A tree worker {when}, {max(2, outputs)} classes", ours, [limit], "MB")
 
 
-def _write(path: Path, kind: str, rows: int) -> None:
+def write(path: Path, kind: str, rows: int) -> None:
     """Write ten times `rows`. Values that are all ones stay behind, as they do in Spark."""
 
     def tables() -> Iterator[pa.Table]:

@@ -4,6 +4,7 @@ Rows lie in lists. When those outgrow the budget, the largest moves to a file, w
 then mapped into memory one at a time. A file has no name and only its owner may open it, so it goes with the process.
 """
 
+import contextlib
 import mmap
 import os
 import pickle
@@ -13,12 +14,14 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from sparkps.errors import LimitError, StorageError
 
 Item = TypeVar("Item")
 Changed = TypeVar("Changed")
 _RESIDENT_FRACTION = 0.6  # of the budget, for lists. The rest is for the blocks that are being worked on.
-_BLOCKS = 8  # in a budget
+_BLOCKS = 10  # in a budget
 _ALIGNMENT = 64  # bytes, of each array in a file
 
 
@@ -90,11 +93,25 @@ class RowMemory:
             max(self._lists, key=lambda held: held.resident_bytes).spill()
 
 
+class _Span(NamedTuple):
+    """Where an array's bytes are."""
+
+    file: "_SpillFile"
+    start: int
+    size: int
+
+
 class _Spilled(NamedTuple):
-    """An item whose arrays are in a file."""
+    """An item whose arrays are in files."""
 
     frame: bytes  # all but the arrays, pickled. It never leaves this process.
-    spans: list[tuple[int, int]]  # each array's start and length
+    spans: list[_Span]
+
+
+class _Pages(mmap.mmap):
+    """A map of a part of a file. An array that lies in one is on disk already, and needn't be written again."""
+
+    span: _Span
 
 
 class SpillList(Generic[Item]):
@@ -115,17 +132,19 @@ class SpillList(Generic[Item]):
 
     def __getitem__(self, index: int) -> Item:
         item = self._items[index]
-        return self._file.read(item) if self._file else item
+        return _restored(item) if isinstance(item, _Spilled) else item  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Item]:
         return map(self.__getitem__, range(len(self)))
 
     def append(self, item: Item) -> None:
         """Add an item at the end."""
-        self._sizes.append(bytes_in(item))
+        _, buffers = _taken_apart(item)
+        self._sizes.append(sum(buffer.nbytes for buffer in buffers))
+        if not self._file and any(map(_span_on_disk, buffers)):  # To keep it here would be to keep its maps open.
+            self.spill()
         if self._file:
-            self._items.append(self._file.write(item))
-            self._memory.spilled_bytes += self._sizes[-1]
+            self._items.append(self._written(item, self._file))
             return
         self._items.append(item)
         self.resident_bytes += self._sizes[-1]
@@ -158,10 +177,16 @@ class SpillList(Generic[Item]):
     def spill(self) -> None:
         """Move the list to disk, with all that is added to it later."""
         file = _SpillFile()
-        self._items = [None if item is None else file.write(item) for item in self._items]
+        self._items = [None if item is None else self._written(item, file) for item in self._items]
         self._file = file
-        self._memory.spilled_bytes += self.resident_bytes
         self.resident_bytes = 0
+
+    def _written(self, item: Item, file: "_SpillFile") -> _Spilled:
+        frame, buffers = _taken_apart(item)
+        before = file.size
+        spans = [_span_on_disk(buffer) or file.add(buffer) for buffer in buffers]
+        self._memory.spilled_bytes += file.size - before
+        return _Spilled(frame, spans)
 
 
 class _SpillFile:
@@ -169,44 +194,54 @@ class _SpillFile:
 
     def __init__(self) -> None:
         self._folder = random.SystemRandom().choice(spill_folders())
-        self._end = 0
-        try:
+        self.size = 0
+        with self._failing():
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        except OSError as error:
-            raise self._refused(error) from None
         weakref.finalize(self, self._file.raw.close)
 
-    def write(self, item: Any) -> _Spilled:
-        """Add an item's arrays. They are written, not mapped, so that a full disk gives an error and not a signal."""
-        frame, buffers = _taken_apart(item)
-        spans = []
-        try:
-            for buffer in buffers:
-                padding = -buffer.nbytes % _ALIGNMENT
-                self._file.writelines([buffer, bytes(padding)])
-                spans.append((self._end, buffer.nbytes))
-                self._end += buffer.nbytes + padding
+    def add(self, buffer: memoryview) -> _Span:
+        """Add bytes. They are written, not mapped, so that a full disk gives an error and not a signal."""
+        span = _Span(self, self.size, buffer.nbytes)
+        padding = -buffer.nbytes % _ALIGNMENT
+        with self._failing():
+            self._file.writelines([buffer, bytes(padding)])
             self._file.flush()
+        self.size += buffer.nbytes + padding
+        return span
+
+    def map(self, start: int, size: int) -> memoryview:
+        """Return some of the bytes, over a map that lasts for as long as anything refers to it."""
+        skipped = start % mmap.ALLOCATIONGRANULARITY
+        pages = _Pages(self._file.fileno(), skipped + size, offset=start - skipped)
+        pages.span = _Span(self, start - skipped, skipped + size)
+        return memoryview(pages)[skipped:]
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
-            raise self._refused(error) from None
-        return _Spilled(frame, spans)
+            raise StorageError(
+                f"a worker's rows outgrow spark.sparkps.workerMemory, and it can't spill them to {self._folder}: "
+                f"{error.strerror}. Give Spark's local directories (spark.local.dir) more room, or use more workers"
+            ) from None
 
-    def read(self, item: _Spilled | None) -> Any:
-        """Return the item over a map of its arrays, which lasts for as long as they do."""
-        if item is None:
-            return None
-        frame, spans = item
-        first = min((start for start, _ in spans), default=0)
-        first -= first % mmap.ALLOCATIONGRANULARITY
-        length = max((start + size - first for start, size in spans if size), default=0)
-        pages = memoryview(mmap.mmap(self._file.fileno(), length, offset=first) if length else bytearray())
-        return pickle.loads(frame, buffers=[pages[start - first :][:size] for start, size in spans])
 
-    def _refused(self, error: OSError) -> StorageError:
-        return StorageError(
-            f"a worker's rows outgrow spark.sparkps.workerMemory, and it can't spill them to {self._folder}: "
-            f"{error.strerror}. Give Spark's local directories (spark.local.dir) more room, or use more workers"
-        )
+def _restored(item: _Spilled) -> Any:
+    """Return an item over maps of its arrays."""
+    buffers = [file.map(start, size) if size else bytearray() for file, start, size in item.spans]
+    return pickle.loads(item.frame, buffers=buffers)
+
+
+def _span_on_disk(buffer: memoryview) -> _Span | None:
+    """Return where a numpy array's bytes are, if they lie in a map."""
+    owner: Any = buffer.obj
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if not (isinstance(owner, _Pages) and buffer.nbytes):
+        return None
+    offset = np.frombuffer(buffer, np.uint8).ctypes.data - np.frombuffer(owner, np.uint8).ctypes.data
+    return _Span(owner.span.file, owner.span.start + offset, buffer.nbytes)
 
 
 def _taken_apart(item: Any) -> tuple[bytes, list[memoryview]]:

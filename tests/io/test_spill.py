@@ -55,6 +55,13 @@ def test_the_largest_list_spills_and_reads_back_whole(scratch):
     assert [large[index]["rows"].values[0] for index in (0, 2)] == [1, 7]
 
 
+def test_what_is_on_disk_already_is_not_written_again(scratch):
+    memory = RowMemory(1)
+    held = memory.hold([np.arange(10_000)]).map(lambda array: (array[5001:], array[:8] + 1))
+    assert memory.spilled_bytes == 8 * 10_008
+    assert [(array[0], array[-1]) for array in held[0]] == [(5001, 9999), (1, 8)]
+
+
 @pytest.mark.parametrize("budget", [10**6, 30_000, 1])
 def test_each_item_is_freed_as_it_is_replaced(budget, scratch):
     held = RowMemory(budget).hold(np.full(700, value) for value in (1, 2, 3))

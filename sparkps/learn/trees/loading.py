@@ -94,7 +94,7 @@ def _in_blocks(
     outputs = len(stats.classes) if len(stats.classes) > 2 else 1
     row_bytes = _BYTES_A_ROW + _BYTES_AN_OUTPUT * outputs
     sizes = [bins.bytes_for(*chunk) + row_bytes * chunk[0] for chunk in zip(rows, entries, strict=True)]
-    most = memory.resident_bytes if sum(sizes) <= memory.resident_bytes else 2 * memory.block_bytes
+    most = memory.resident_bytes if sum(sizes) <= memory.resident_bytes else 3 * memory.block_bytes
     counts = [len(group) for group in group_sizes(sizes, most)] or [0]
     no_targets = Targets(np.empty(0, np.int32 if stats.classes else np.float64), None, None)
     chunks, hashes, targets = held.chunks.drain(), held.hashes.drain(), held.targets.drain()
