@@ -53,6 +53,10 @@ class RendezvousError(DeadlineError):
     """Some workers never reached the rendezvous, so none ran."""
 
 
+class SlotsError(RendezvousError):
+    """The cluster didn't bring a task slot for each worker in time."""
+
+
 class WorkerError(SparkPSError):
     """A worker raised an error or was lost."""
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 JavaObject: TypeAlias = Any  # Py4J's handle of an object in the JVM
 
 _NARROW_NODES = {"Project", "Filter", "Sample", "Generate"}  # These keep the partitions of their one child.
-_UNKNOWN_SIZE = 2**62  # The optimizer's estimate is at least this when it has none.
+_MOST_BLOCKS = 256  # of a cache, beyond which to count its rows is quicker than to ask for each block
 _ALL_TASKS = 2**31 - 1
 
 
@@ -53,6 +53,18 @@ def executor_count(context: SparkContext) -> int:
     return max(1, listed - 1)  # Spark lists the driver too, and under a `local` master nothing else.
 
 
+def remove_idle_executors(context: SparkContext, kept: int) -> None:
+    """Under dynamic allocation, remove executors that have no task and no cached block, but for so many."""
+    scala = context._jsc.sc()
+    scala.listenerBus().waitUntilEmpty()
+    executors = [each for each in _as_list(scala.statusStore().executorList(True)) if each.id() != "driver"]
+    idle = [each.id() for each in executors if not (each.activeTasks() or each.rddBlocks())]
+    if removed := idle[: max(0, len(executors) - kept)]:
+        ids = context._jvm.PythonUtils.toSeq(removed)  # type: ignore[union-attr]
+        # As dynamic allocation itself does: its target stays, no failure counts, and a busy executor is spared.
+        scala.schedulerBackend().killExecutors(ids, False, False, False)
+
+
 def jvm_has_terminal() -> bool:
     """Say whether this process has a JVM whose output goes to a terminal. It works without PySpark."""
     context_class = getattr(sys.modules.get("pyspark"), "SparkContext", None)
@@ -67,6 +79,12 @@ def java_message(error: BaseException) -> str | None:
     """Return the message of the Java exception that an error wraps, or None if it wraps none."""
     wrapped = getattr(error, "java_exception", None)
     return None if wrapped is None else str(wrapped.getMessage())
+
+
+def java_class(error: BaseException) -> str | None:
+    """Return the name of the class of the Java exception that an error wraps, or None if it wraps none."""
+    wrapped = getattr(error, "java_exception", None)
+    return None if wrapped is None else str(wrapped.getClass().getName())
 
 
 def first_task_failure(context: SparkContext, tag: str) -> str | None:
@@ -135,17 +153,36 @@ def known_partitions(frame: DataFrame, through_local_sort: bool = False) -> int 
         return None
 
 
-def estimated_bytes(frame: DataFrame) -> int | None:
-    """Return the optimizer's estimate of the bytes behind the frame, or None if it gives none, as under Connect."""
+def cached_row_counts(frame: DataFrame) -> list[float] | None:
+    """Return about how many rows each partition has, if the frame only selects from a cache that is full.
+
+    A cache knows its number of rows, and the size of each block.
+    """
     from py4j.protocol import Py4JError
 
     if is_connect(frame):
         return None
     try:
-        size = int(str(_source(frame).stats().sizeInBytes()))
+        node = frame._jdf.queryExecution().optimizedPlan()
+        while node.nodeName() == "Project":
+            node = node.child()
+        if node.nodeName() != "InMemoryRelation" or not node.cacheBuilder().isCachedColumnBuffersLoaded():
+            return None
+        stored = frame.sparkSession._jsc.sc().statusStore().rdd(node.cacheBuilder().cachedColumnBuffers().id())
+        if stored.numCachedPartitions() < stored.numPartitions() or stored.numPartitions() > _MOST_BLOCKS:
+            return None
+        blocks = _as_list(stored.partitions().get())
+        sizes = {int(each.blockName().rpartition("_")[2]): each.memoryUsed() + each.diskUsed() for each in blocks}
+        rows = int(str(node.computeStats().rowCount().get()))
     except Py4JError:
         return None
-    return size if size < _UNKNOWN_SIZE else None
+    total = max(1, sum(sizes.values()))
+    return [rows * size / total for _, size in sorted(sizes.items())]
+
+
+def plan_text(frame: DataFrame) -> str:
+    """Return the plans of a Spark Connect frame, which shows them only as text."""
+    return str(frame._explain_string(extended=True))  # type: ignore[operator]
 
 
 def is_stored(frame: DataFrame) -> bool:
@@ -228,24 +265,14 @@ def _as_list(sequence: JavaObject) -> list[JavaObject]:
 # Hadoop's file systems
 
 
-def hadoop_path_class(spark: SparkSession) -> JavaObject:
-    """Return `org.apache.hadoop.fs.Path`. Calling it makes a path."""
-    assert spark._jvm is not None
-    return spark._jvm.org.apache.hadoop.fs.Path
+def jvm_of(spark: SparkSession) -> JavaObject:
+    """Return Py4J's view of the driver's JVM."""
+    return spark._jvm
 
 
-def hadoop_file_system(spark: SparkSession, path: JavaObject) -> JavaObject:
-    """Return the `org.apache.hadoop.fs.FileSystem` of a path, under the session's configuration.
-
-    On a local disk it is the raw one. The other keeps a checksum in a second file, which an interrupted write leaves
-    out of step.
-    """
-    from py4j.java_gateway import is_instance_of
-
-    system = path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
-    if is_instance_of(spark.sparkContext._gateway, system, "org.apache.hadoop.fs.ChecksumFileSystem"):
-        return system.getRawFileSystem()
-    return system
+def hadoop_configuration(spark: SparkSession) -> JavaObject:
+    """Return a copy of Hadoop's configuration, with the session's own properties."""
+    return spark._jsparkSession.sessionState().newHadoopConf()
 
 
 # pyspark.ml

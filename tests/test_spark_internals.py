@@ -12,7 +12,6 @@ import pyarrow as pa
 import pytest
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import TaskContext
-from pyspark.ml.param import Param, Params
 from pyspark.ml.param.shared import HasMaxIter
 
 from sparkps import spark_internals as internals
@@ -87,8 +86,10 @@ def test_a_failed_job_gives_the_message_of_its_first_failed_task(spark):
 
 
 def test_a_java_exception_gives_its_message(spark):
+    path = internals.jvm_of(spark).org.apache.hadoop.fs.Path("nowhere:///file")
     with pytest.raises(Py4JJavaError) as caught:
-        internals.hadoop_file_system(spark, internals.hadoop_path_class(spark)("nowhere:///file"))
+        path.getFileSystem(internals.hadoop_configuration(spark))
+    assert internals.java_class(caught.value) == "org.apache.hadoop.fs.UnsupportedFileSystemException"
     assert internals.java_message(caught.value) == 'No FileSystem for scheme "nowhere"'
     assert internals.java_message(KeyError()) is None
 
@@ -132,9 +133,16 @@ def test_partitions_are_known_where_the_plan_fixes_them(spark):
     assert internals.known_partitions(sorted_rows, through_local_sort=True) == 5
 
 
-def test_bytes_are_estimated_for_a_range_but_not_for_an_rdd(spark):
-    assert internals.estimated_bytes(spark.range(1000)) == 8000
-    assert internals.estimated_bytes(spark.createDataFrame(spark.sparkContext.parallelize([(1,)]), "a long")) is None
+def test_a_full_cache_knows_its_rows_and_about_where_they_are(spark):
+    frame = spark.range(40_000, numPartitions=4).where("id < 15000").selectExpr("rand(1) x").cache()
+    try:
+        assert internals.cached_row_counts(frame) is None
+        frame.count()
+        spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
+        assert internals.cached_row_counts(frame.selectExpr("2 * x")) == pytest.approx([10_000, 5000, 0, 0], abs=200)
+        assert internals.cached_row_counts(frame.where("x > 0.5")) is None
+    finally:
+        frame.unpersist()
 
 
 def test_partitions_and_bytes_are_unknown_if_spark_has_other_internals():
@@ -143,7 +151,7 @@ def test_partitions_and_bytes_are_unknown_if_spark_has_other_internals():
 
     frame = SimpleNamespace(_jdf=SimpleNamespace(queryExecution=missing))
     assert internals.known_partitions(frame) is None
-    assert internals.estimated_bytes(frame) is None
+    assert internals.cached_row_counts(frame) is None
 
 
 def test_shuffles_are_found_also_behind_a_cache(spark, cached):
@@ -162,21 +170,6 @@ def test_shuffles_are_found_also_behind_a_cache(spark, cached):
     in_cache = cached(by_key)
     assert internals.is_cached(in_cache)
     assert shuffles(in_cache) == [True, True, True]
-
-
-def test_a_local_file_is_written_without_a_checksum_file(spark, tmp_path):
-    path = internals.hadoop_path_class(spark)(str(tmp_path / "file"))
-    internals.hadoop_file_system(spark, path).create(path).close()
-    assert [entry.name for entry in tmp_path.iterdir()] == ["file"]
-
-
-@pytest.mark.oldest
-def test_each_instance_owns_its_copy_of_a_param_of_the_class():
-    class Sized(Params):
-        size = Param(internals.placeholder_parent(), "size", "")
-
-    instance = Sized()
-    assert instance.size.parent == instance.uid
 
 
 def test_this_file_calls_every_function():

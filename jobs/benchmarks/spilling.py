@@ -71,8 +71,9 @@ def in_a_task(spark: SparkSession) -> None:
     _take_peak(pid)
     idle = _take_peak(pid)
     summary = trees.fit(frame).summary
+    added = _take_peak(pid) - idle
     print(
-        f"Trees on {ROWS:,} rows of {WIDTH} features, with a budget of 100 MB: the worker held {_take_peak(pid) - idle:.0f}"
+        f"Trees on {ROWS:,} rows of {WIDTH} features, with a budget of 100 MB: the worker held {added:.0f}"
         f" MB more than its idle {idle:.0f} MB, and spilled {summary.counts['bytes spilled'] / 1e6:.0f} MB."
     )
     spark.conf.unset("spark.sparkps.workerMemory")

@@ -14,7 +14,7 @@ from sparkps.errors import ArgumentError, require
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import NUMBER, TEXT
 from sparkps.ml.estimator import SupervisedEstimator
-from sparkps.spark.storage.hadoop import path_for_spark
+from sparkps.spark.storage.paths import path_for_spark
 
 
 def new_estimator(args: argparse.Namespace) -> Any:

@@ -15,7 +15,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from sparkps.errors import ArgumentError, require
-from sparkps.spark.storage.hadoop import HadoopFolder, literal, path_for_spark
+from sparkps.spark.storage.paths import hadoop_directory, literal, path_for_spark
 from sparkps.spark_internals import is_connect
 
 _FORMATS = {".parquet": "parquet", ".csv": "csv", ".tsv": "csv", ".libsvm": "libsvm", ".svm": "libsvm"}
@@ -70,8 +70,10 @@ def check_output(spark: SparkSession, output: str, overwrite: bool, files: Input
 
 def _holds(spark: SparkSession, output: str, files: InputFiles, others: Sequence[str]) -> bool:
     if not is_connect(spark):
-        folder = HadoopFolder(spark, output)
-        return any(folder.holds(HadoopFolder(spark, path)) for path in (*others, *map(unquote, files.uris)))
+        top, *inner = (
+            f"{hadoop_directory(spark, path).root}/" for path in (output, *others, *map(unquote, files.uris))
+        )
+        return any(path.startswith(top) for path in inner)
     # Spark lists no hidden folder, so the paths' text is compared too.
     written = PurePosixPath(posixpath.normpath(output))
     if any(PurePosixPath(posixpath.normpath(path)).is_relative_to(written) for path in (files.path, *others)):
@@ -86,7 +88,7 @@ def exists(spark: SparkSession, path: str) -> bool:
     """Say whether there is a file or a folder at a path."""
     if is_connect(spark):
         return _listed(spark, literal(path), recursive=True) is not None
-    return HadoopFolder(spark, path).exists()
+    return hadoop_directory(spark, path).has("")
 
 
 def _listed(spark: SparkSession, pattern: str, recursive: bool = False) -> list[str] | None:

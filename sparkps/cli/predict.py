@@ -13,7 +13,7 @@ from sparkps.cli.paths import InputFiles, check_output
 from sparkps.cli.session import session
 from sparkps.cli.sources import Expected, read
 from sparkps.spark.data.frame_columns import column
-from sparkps.spark.storage.hadoop import path_for_spark
+from sparkps.spark.storage.paths import path_for_spark
 
 
 def run(args: argparse.Namespace) -> int:

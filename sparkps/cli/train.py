@@ -14,7 +14,7 @@ from sparkps.cli.session import session
 from sparkps.cli.sources import Expected, InputRows, read
 from sparkps.errors import require
 from sparkps.spark.data.frame_columns import is_text
-from sparkps.spark.storage.hadoop import path_for_spark
+from sparkps.spark.storage.paths import path_for_spark
 
 _ROLES = ("labelCol", "weightCol", "validationIndicatorCol")  # the Params of columns that aren't features
 _SHOWN_NAMES = 30

@@ -28,6 +28,7 @@ from sparkps.store.spec import TableSpec
 
 VERSION = 1
 _MANIFEST = "manifest.json"
+_UNFINISHED = "unfinished"  # an empty file
 _NAME = re.compile(r"checkpoint-(\d{8})-[0-9a-f]{8}")
 # The manifest's names for the fields of a `ResumeState`, in their order. Old checkpoints have only the first four.
 _RESUME_KEYS = ("steps", "dropped", "sealed", "notes", "skips", "records", "pooled_digest")
@@ -51,13 +52,16 @@ class Checkpoint(NamedTuple):
 class SavedTables(NamedTuple):
     """A checkpoint, as shards load it."""
 
-    path: str
+    folder: Directory
     specs: list[TableSpec]
     contents: dict[str, Any]  # as `protocol.load` takes them
 
 
 class Draft:
-    """A new checkpoint's folder in `home`, whose files count once it has a manifest."""
+    """A new checkpoint's folder in `home`, whose files count once it has a manifest and is no longer marked unfinished.
+
+    To delete that mark is the commit, since a deletion is whole or nothing on every file system.
+    """
 
     def __init__(self, home: Directory) -> None:
         home.create()
@@ -66,6 +70,7 @@ class Draft:
         self.folder = home / _next_name(self._older)
         with self.removed_on_error():
             self.folder.create()
+            self.folder.write(_UNFINISHED, b"")
             self.folder.write(STARTED_MARKER, b"")
 
     def finish(
@@ -88,16 +93,17 @@ class Draft:
             body = json.dumps(content, default=_from_array).encode()
             head = {"format": "sparkps-checkpoint", "version": VERSION, "sha256": hashlib.sha256(body).hexdigest()}
             self.folder.write(_MANIFEST, json.dumps(head).encode() + b"\n" + body)
+            self.folder.delete(_UNFINISHED)
         home = self._home
-        spared = next((name for name in self._older if (home / name).has(_MANIFEST)), None) if keep_first else None
+        spared = next((name for name in self._older if _is_finished(home / name)), None) if keep_first else None
         for name in self._older:
             if name != spared:
-                (home / name).remove()
+                _remove(home / name)
 
     def abandon(self) -> None:
         """Remove the folder, if that can be done."""
         with contextlib.suppress(SparkPSError):
-            self.folder.remove()
+            _remove(self.folder)
 
     @contextlib.contextmanager
     def removed_on_error(self) -> Iterator[None]:
@@ -119,7 +125,7 @@ def save(
     draft = Draft(home)
     with draft.removed_on_error(), _paused(client, generation) as resume_state:
         specs: dict[str, TableSpec] = unpack(client.ask_coordinator(protocol.specs()))
-        written = client.ask_all(protocol.save(draft.folder.path, list(specs), generation))
+        written = client.ask_all(protocol.save(pack(draft.folder), list(specs), generation))
     draft.finish(list(specs.values()), written, resume_state, keep_first)
     return specs
 
@@ -143,9 +149,7 @@ def saved_tables(
         known = {**known, **unpack(client.ask_coordinator(protocol.specs()))}
     contents = {name: manifest[name] for name in ("shards", "kept")}
     contents["tables"] = [{name: saved[name] for name in ("counters", "files")} for saved in manifest["tables"]]
-    return SavedTables(
-        folder.path, [_spec_for(saved, known, serials, folder) for saved in manifest["tables"]], contents
-    )
+    return SavedTables(folder, [_spec_for(saved, known, serials, folder) for saved in manifest["tables"]], contents)
 
 
 def load(
@@ -157,9 +161,9 @@ def load(
     with the next of the `serials`. The saved persistent state goes to the run with this id.
     """
     with _paused(client, None):
-        path, specs, contents = saved_tables(client, checkpoint, known, serials)
+        folder, specs, contents = saved_tables(client, checkpoint, known, serials)
         try:
-            client.ask_all(protocol.load(path, pack(specs), contents))
+            client.ask_all(protocol.load(pack(folder), pack(specs), contents))
         except SparkPSError:
             with contextlib.suppress(SparkPSError):
                 client.ask_all(protocol.unload())
@@ -198,9 +202,19 @@ def _next_name(older: list[str]) -> str:
 def _first_finished(home: Directory, names: list[str]) -> Checkpoint | None:
     for name in names:
         folder = home / name
-        if folder.has(_MANIFEST):
+        if _is_finished(folder):
             return Checkpoint(folder, _read_manifest(folder))
     return None
+
+
+def _is_finished(folder: Directory) -> bool:
+    return folder.has(_MANIFEST) and not folder.has(_UNFINISHED)
+
+
+def _remove(folder: Directory) -> None:
+    """Remove a checkpoint, its manifest first, so that what an interruption leaves doesn't count."""
+    folder.delete(_MANIFEST)
+    folder.remove()
 
 
 def _read_manifest(folder: Directory) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class Client:
         self.timings = Timings(timed=self.defers)  # Only workers report theirs.
         self.sent = 0  # the nanosecond at which the last exchange's requests had left
         self.applying = 0  # nanoseconds that the slowest shard took to apply the last commit records
+        self.found_by: Callable[[], Client] | None = None  # what a pickle calls, if tasks can't reach `address`
         self._name = name
         self._local = local
         self._closed = False
@@ -59,7 +60,8 @@ class Client:
         self._start()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Client, (self.address,), {"_pickle_id": self._pickle_id or secrets.token_hex(8)}
+        state = {"_pickle_id": self._pickle_id or secrets.token_hex(8)}
+        return (self.found_by, (), state) if self.found_by else (Client, (self.address,), state)
 
     # Reading and writing tables
 

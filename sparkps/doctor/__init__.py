@@ -129,10 +129,10 @@ def _check_settings(spark: SparkSession) -> Generator[Finding, None, tuple[Setti
 
 def _check_slots(spark: SparkSession, slots: Slots) -> Finding:
     more = "add executors or cores (spark.executor.instances, spark.executor.cores), or lower spark.task.cpus"
-    if slots.single_jvm:
+    if slots.capacity.single_jvm:
         more = "use a master such as local[*], or lower spark.task.cpus"
-    free = slots.settled()
-    if slots.dynamic:
+    free = slots.gather(slots.ceiling(), 0)
+    if slots.capacity.elastic:
         return Finding(OK, "slots", f"{free} now, and more by dynamic allocation, which keeps shards on the driver.")
     if not free:
         return Finding(PROBLEM, "slots", f"None is free, so no fit can start. Close any barrier stores, or {more}.")

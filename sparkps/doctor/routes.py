@@ -30,7 +30,7 @@ def check(spark: SparkSession, settings: Settings, executors: int) -> Iterator[F
     free = slots.usable()
     on_driver = list(_check_placement(spark, settings, "driver", 1, free))
     yield from on_driver
-    if slots.dynamic or free < 2:
+    if slots.capacity.dynamic or free < 2:
         yield Finding(SKIPPED, "routes", "Barrier shards need two slots, and dynamic allocation off.")
     elif on_driver[0].status == PROBLEM:
         yield Finding(SKIPPED, "routes", "Barrier shards need the route to the driver too.")

@@ -80,15 +80,6 @@ def without_secrets_of(uri: str, message: str) -> str:
     return message
 
 
-def with_credentials_of(given: str, uri: str) -> str:
-    """Return `uri`, which has no credentials, with the `KEY:SECRET@` of `given`."""
-    login = _LOGIN.search(as_given(given))
-    if not login:
-        return uri
-    scheme, _, rest = uri.partition("://")
-    return f"{scheme}://{login['user']}:{login['secret']}@{rest.removeprefix(login['user'] + '@')}"
-
-
 def with_escaped_secret(uri: str) -> str:
     """Return a URI whose secret is percent-encoded, as pyarrow needs one that holds "/" or "+"."""
     return _LOGIN.sub(_escaped, uri, count=1)

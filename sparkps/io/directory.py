@@ -1,13 +1,13 @@
-"""The `Folder` that pyarrow reaches, from the driver or from any task: a local path, or a URI."""
+"""The `Folder` that any process reaches by itself: the driver, a task, or a program without Spark."""
 
 import contextlib
+import copy
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.fs
 
 from sparkps.errors import ArgumentError, DataError, StorageError
 from sparkps.io.credentials import (
@@ -17,43 +17,55 @@ from sparkps.io.credentials import (
     without_credentials,
     without_secrets_of,
 )
+from sparkps.io.file_systems import ArrowFileSystem, FileSystem, Kind, scheme_of
 
 Result = TypeVar("Result")
 
 
 class Directory:
-    """A folder as pyarrow reaches it. A relative path is resolved where it is first given.
+    """A folder in a file system. `Directory(path)` takes a local path, or a URI for pyarrow.
 
-    Beyond the `Folder` interface, it has what checkpoints and part files need: `write` and `read`, for files
-    that appear whole and have checksums. It pickles as its `path`, which has any credentials, since tasks
-    need them. `str` gives the path without them.
+    Beyond the `Folder` interface, it has what checkpoints and part files need: `write` and `read`, for files with
+    checksums. Its pickle has any credentials, since tasks need them. `str` gives the path without them.
+
+    Attributes:
+        path: The path or the URI. A relative path is resolved where it is first given.
+        system: The file system.
+        root: The path within that.
     """
 
+    system: FileSystem
+
     def __init__(self, path: "str | os.PathLike[str]") -> None:
-        if not (isinstance(path, str | os.PathLike) and os.fspath(path)):
-            raise ArgumentError(without_credentials(f"a folder must be a path, not {path!r}"))
+        require_path(path)
         self.path = as_given(path)
         try:
-            if _is_uri(self.path):
+            if scheme_of(self.path):
                 self.path = with_escaped_secret(self.path)
-                self.system, root = pa.fs.FileSystem.from_uri(self.path)
+                self.system = ArrowFileSystem(self.path)
+                root = self.system.root
             else:
-                self.system = pa.fs.LocalFileSystem()
+                self.system = ArrowFileSystem(None)
                 self.path = root = os.path.abspath(self.path)
         except (OSError, pa.ArrowException) as error:
             raise_without_context(ArgumentError(f"pyarrow can't reach {self}: {self._reason(error)}"))
-        self.root = root.rstrip("/")  # the path within `system`
+        self.root = root.rstrip("/")
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Directory, (self.path,)
+    @staticmethod
+    def on(system: FileSystem, uri: str) -> "Directory":
+        """Return the folder at a URI of a file system that takes whole URIs."""
+        folder = object.__new__(Directory)
+        folder.system = system
+        folder.path = folder.root = uri.rstrip("/")
+        return folder
 
     def __str__(self) -> str:
         return without_credentials(self.path)
 
     def __truediv__(self, name: str) -> "Directory":
-        base, mark, options = self.path.partition("?") if _is_uri(self.path) else (self.path, "", "")
-        inner = object.__new__(Directory)  # Opening a remote file system again would take a round trip.
-        inner.system = self.system
+        has_options = self.path != self.root and scheme_of(self.path)
+        base, mark, options = self.path.partition("?") if has_options else (self.path, "", "")
+        inner = copy.copy(self)
         inner.root = f"{self.root}/{name}"
         inner.path = f"{base.rstrip('/')}/{name}{mark}{options}"
         return inner
@@ -62,11 +74,11 @@ class Directory:
 
     def is_file(self) -> bool:
         """Say whether the path itself is a file."""
-        return bool(self._type_of("") == pa.fs.FileType.File)
+        return self._kind_of("") == "file"
 
     def entries(self, inner: str = "") -> list[str]:
         """Return the names in the folder `inner`; none if it is no folder."""
-        if self._type_of(inner) != pa.fs.FileType.Directory:
+        if self._kind_of(inner) != "folder":
             return []
         return (self / inner if inner else self).names()
 
@@ -76,27 +88,21 @@ class Directory:
 
     def get(self, name: str) -> bytes:
         """Return a file's content, or raise FileNotFoundError."""
-        if self._type_of(name) != pa.fs.FileType.File:
+        if self._kind_of(name) != "file":
             raise FileNotFoundError(name)
         return bytes(self._load(name).to_pybytes())
 
     def put(self, name: str, content: "bytes | pa.Buffer") -> None:
         """Write a file under its own name, with any folders above it."""
-        target = f"{self.root}/{name}"
         with self._failing(f"write {name} in"):
             if self.is_local:
-                os.makedirs(os.path.dirname(target), exist_ok=True)
-            self._store(target, content)
-            self._sync_folder(os.path.dirname(target))
+                os.makedirs(os.path.dirname(self._path_of(name)), exist_ok=True)
+            self.system.store(self._path_of(name), content)
 
     def delete(self, name: str) -> None:
         """Delete a file, or a folder with all in it, if there is one."""
-        found = self._type_of(name)
         with self._failing(f"delete {name} in"):
-            if found == pa.fs.FileType.Directory:
-                self.system.delete_dir(self._path_of(name))
-            elif found != pa.fs.FileType.NotFound:
-                self.system.delete_file(self._path_of(name))
+            self.system.delete(self._path_of(name))
 
     def run(self, function: Callable[["Directory"], Result]) -> Result:
         """Call a function with this folder, here."""
@@ -111,36 +117,32 @@ class Directory:
     @property
     def is_local(self) -> bool:
         """Whether `root` is a path on this machine."""
-        return bool(self.system.type_name == "local")
+        return self.system.name == "local"
 
     def create(self) -> None:
-        """Make the folder, with any above it."""
-        with self._failing("make"):
-            self.system.create_dir(self.root)
+        """Make the folder, with any above it. Only a local disk needs that."""
+        if self.is_local:
+            with self._failing("make"):
+                os.makedirs(self.root or "/", exist_ok=True)
 
     def remove(self) -> None:
         """Delete the folder with all in it, if it exists."""
         with self._failing("remove"):
-            if self.has(""):
-                self.system.delete_dir(self.root)
+            self.system.delete(self.root)
 
     def has(self, name: str) -> bool:
         """Say whether there is a file or a folder of this name. The name "" is the folder itself."""
-        return bool(self._type_of(name) != pa.fs.FileType.NotFound)
+        return self._kind_of(name) is not None
 
     def names(self) -> list[str]:
         """Return the sorted names at the top, in one request. Unlike `entries`, this may fail if the path is a file."""
         with self._failing("list"):
-            found = self.system.get_file_info(pa.fs.FileSelector(self.root, allow_not_found=True))
-        return sorted(entry.base_name for entry in found)
+            return sorted(self.system.names_in(self.root))
 
     def write(self, name: str, content: "bytes | pa.Buffer") -> str:
-        """Write a file that appears whole or not at all. Return its SHA-256."""
-        target = f"{self.root}/{name}"
+        """Write a file in a folder that was created, and return its SHA-256. An interruption may leave a piece."""
         with self._failing(f"write {name} in"):
-            self._store(target + ".part", content)
-            self.system.move(target + ".part", target)
-            self._sync_folder(os.path.dirname(target))
+            self.system.store(self._path_of(name), content)
         return checksum(content)
 
     def read(self, name: str, sha256: str | None = None) -> pa.Buffer:
@@ -155,34 +157,13 @@ class Directory:
     def _path_of(self, name: str) -> str:
         return f"{self.root}/{name}".rstrip("/")
 
-    def _type_of(self, name: str) -> pa.fs.FileType:
+    def _kind_of(self, name: str) -> Kind:
         with self._failing("look into"):
-            return self.system.get_file_info(self._path_of(name)).type
+            return self.system.kind_of(self._path_of(name))
 
     def _load(self, name: str) -> pa.Buffer:
-        with self._failing(f"read {name} in"), self.system.open_input_file(f"{self.root}/{name}") as file:
-            return file.read_buffer()
-
-    def _store(self, target: str, content: "bytes | pa.Buffer") -> None:
-        if self.is_local:
-            with open(target, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        else:
-            with self.system.open_output_stream(target) as stream:
-                stream.write(content)
-
-    def _sync_folder(self, folder: str) -> None:
-        """Make a new file's name durable, since an older checkpoint or model may be deleted next."""
-        if not self.is_local:
-            return
-        with contextlib.suppress(OSError):  # Some mounts can't sync a folder.
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        with self._failing(f"read {name} in"):
+            return self.system.load(self._path_of(name))
 
     @contextlib.contextmanager
     def _failing(self, action: str) -> Iterator[None]:
@@ -196,10 +177,12 @@ class Directory:
         return without_secrets_of(self.path, str(error))
 
 
+def require_path(path: object) -> None:
+    """Refuse anything but a path that isn't empty."""
+    if not (isinstance(path, str | os.PathLike) and os.fspath(path)):
+        raise ArgumentError(without_credentials(f"a folder must be a path, not {path!r}"))
+
+
 def checksum(content: "bytes | pa.Buffer") -> str:
     """Return the SHA-256 of some bytes, in hexadecimal."""
     return hashlib.sha256(content).hexdigest()
-
-
-def _is_uri(path: str) -> bool:
-    return "://" in path or path.startswith("file:")

@@ -1,10 +1,7 @@
 """The `Folder` interface: what saving and loading a model ask of a file system. Object stores can do all of it.
 
-| Implementation  | Reaches the files through                | Module                     |
-|-----------------|------------------------------------------|----------------------------|
-| `Directory`     | pyarrow                                  | `io/directory.py`          |
-| `HadoopFolder`  | a classic session's Hadoop configuration | `spark/storage/hadoop.py`  |
-| `ConnectFolder` | a Connect session's readers and tasks    | `spark/storage/connect.py` |
+A `Directory` is one, in any file system that its process reaches. The other is `ConnectFolder`, which reaches the files
+through a Connect session's readers and tasks.
 """
 
 from collections.abc import Callable, Sequence
@@ -43,4 +40,4 @@ class Folder(Protocol):
         """
 
     def directory(self) -> Directory:
-        """Return the same folder as pyarrow reaches it, which only a partitioned model needs."""
+        """Return the same folder as tasks can reach it too, which only a partitioned model needs."""

@@ -5,14 +5,15 @@ and raises a DataError for a file that is missing or has changed.
 """
 
 import contextlib
-import os
 import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from sparkps.errors import DataError
 from sparkps.io.directory import Directory, checksum
+from sparkps.io.spill import spill_folders
 from sparkps.jit import Array
 
 
@@ -24,7 +25,7 @@ class WrittenFile(NamedTuple):
 
 
 def write(folder: Directory, name: str, batch: pa.RecordBatch) -> WrittenFile:
-    """Write a row file, which appears whole or not at all."""
+    """Write a row file. It counts only once a manifest lists it."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
@@ -72,9 +73,9 @@ def _on_local_disk(folder: Directory, name: str, sha256: str) -> Iterator[str]:
     with _scratch_folder(int(digest, 16)) as path, open(f"{path}/{copy_name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         scratch = Directory(path)
-        if scratch.has(copy_name):
+        try:
             scratch.read(copy_name, sha256)
-        else:
+        except DataError:  # There is no copy yet, or its writer was killed.
             scratch.write(copy_name, folder.read(name, sha256))
         yield f"{path}/{copy_name}"
 
@@ -85,7 +86,7 @@ def _scratch_folder(file_hash: int) -> contextlib.AbstractContextManager[str]:
     An executor's Python processes share its block folders, which go when it does. Any other process gets its
     own.
     """
-    shared = [path for path in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if "/blockmgr-" in path]
+    shared = [path for path in spill_folders() if "/blockmgr-" in path]
     if shared:
         return contextlib.nullcontext(shared[file_hash % len(shared)])
     return tempfile.TemporaryDirectory()

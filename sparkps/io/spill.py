@@ -132,7 +132,7 @@ class SpillList(Generic[Item]):
 
     def __getitem__(self, index: int) -> Item:
         item = self._items[index]
-        return _restored(item) if isinstance(item, _Spilled) else item  # type: ignore[no-any-return]
+        return _restored(item) if isinstance(item, _Spilled) else item
 
     def __iter__(self) -> Iterator[Item]:
         return map(self.__getitem__, range(len(self)))

@@ -93,7 +93,7 @@ class PartFiles:
 
     def paths_within(self, folder: Directory) -> list[str]:
         """Return the paths, relative to `folder`, of the files that would be lost with it."""
-        if folder.system.type_name != self.folder.system.type_name:
+        if folder.system.name != self.folder.system.name:
             return []
         top = _resolved(folder) + "/"
         paths = (f"{_resolved(self.folder)}/{file.path}" for file in self.files)

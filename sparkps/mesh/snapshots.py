@@ -6,7 +6,6 @@ from sparkps import errors
 from sparkps.client.checkpoints import SavedTables
 from sparkps.client.client import Client
 from sparkps.errors import StorageError
-from sparkps.io.directory import Directory
 from sparkps.mesh.shard import WorkerShard
 from sparkps.store import protocol, row_pieces, snapshots
 from sparkps.store.functions import pack, unpack
@@ -30,7 +29,7 @@ def borrow(store: Client, generation: str, shard: WorkerShard) -> None:
 
 def load(saved: SavedTables, shard: WorkerShard) -> None:
     """Fill a shard with its rows of a checkpoint."""
-    folder = Directory(saved.path)
+    folder = saved.folder
     contents = saved.contents
     for partition in shard.tables.read(folder, saved.specs, contents["tables"], contents["shards"]):
         shard.adopt(partition)
@@ -57,14 +56,14 @@ def _send(
     partitions = [each for name, each in sorted(shard.tables.by_name().items()) if name not in (discarded or ())]
     persistent = {} if is_last else shard.memory.persistent
     described = pack([(each.spec, each.counters(), each.size) for each in partitions])
-    path = store.ask_coordinator(protocol.begin_snapshot(generation, is_last, described))
-    if path is None:
+    folder = store.ask_coordinator(protocol.begin_snapshot(generation, is_last, described))
+    if folder is None:
         for whole in row_pieces.contents_of(partitions, persistent):
             for piece in row_pieces.cut_up(whole, shard.settings):
                 store.ask_coordinator(protocol.return_rows(generation, is_last, piece))
     else:
         try:
-            part = part._replace(written=snapshots.write(Directory(path), shard.index, partitions, persistent))
+            part = part._replace(written=snapshots.write(unpack(folder), shard.index, partitions, persistent))
         except StorageError as error:  # It costs only this checkpoint.
             part = part._replace(written={"error": errors.describe(error)})
     store.ask_coordinator(protocol.end_snapshot(generation, is_last, rank, part))

@@ -21,8 +21,8 @@ from sparkps.ml.summaries import EvaluatedSummary
 from sparkps.report.run_record import RunRecord
 from sparkps.report.summary import TrainingSummary, summarize
 from sparkps.spark.data import frame_columns, partitioning
-from sparkps.spark.fit import Fit, PlacementOptions, ResumeMatch
-from sparkps.spark.run.sizing import BYTES_A_WORKER
+from sparkps.spark.fit import Fit, Partitioner, ResumeMatch
+from sparkps.spark.run.sizing import BYTES_A_WORKER, PlacementOptions
 from sparkps.store.clock import BSP, Consistency
 
 
@@ -76,15 +76,20 @@ class StoreEstimator(StoreParams, Persistent, Estimator):
             suits_workers=self._consistency() == BSP(),
         )
         fit = Fit(f"{type(self).__name__}.fit", rows, where, get("checkpointDir"))
-        partitioner = partial(partitioning.for_workers, scheme=self._scheme(fit))
+
+        def plan() -> tuple[Trainer, Partitioner]:
+            return trainer, partial(partitioning.for_workers, scheme=self._scheme(fit))
+
         match = ResumeMatch.PARTITIONS if self._depends_on_partitioning else ResumeMatch.ROWS
-        record, (model, history) = fit.run(trainer, self._consistency(), partitioner, match)
+        record, (model, history) = fit.run(plan, self._consistency(), match)
         return _FitResult(model, history, record)
 
     def _scheme(self, fit: Fit) -> str:
         """Return how the rows go to the workers, as a scheme of `partitioning.for_workers`."""
         if fit.workers > 1 and not isinstance(self._consistency(), BSP):
             return "hash"  # Each worker's steps count alone, so none may have a biased part of the rows.
+        if fit.is_uneven():
+            return "hash"
         if (fit.workers == 1 or self._partition_invariant) and fit.may_coalesce():
             return "coalesce"
         return "keep"

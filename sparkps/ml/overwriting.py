@@ -29,8 +29,8 @@ from sparkps.errors import ArgumentError, SparkPSError, StorageError
 from sparkps.io import saves
 from sparkps.io.folders import Folder
 from sparkps.spark.cluster.failures import first_line
-from sparkps.spark.storage.connect import folder_at
-from sparkps.spark.storage.hadoop import literal
+from sparkps.spark.storage.folders import folder_at
+from sparkps.spark.storage.paths import literal
 
 Save = Callable[[str], None]
 _COPY = "copy-"

@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 from sparkps.learn.part_files import PartFile
 from sparkps.net.redaction import redact_logs
 from sparkps.spark.cluster.packages import diagnosed, guarded
-from sparkps.spark.storage.task_results import RESULT_SCHEMA, result_in, result_row
+from sparkps.spark.cluster.task_results import RESULT_SCHEMA, result_in, result_row
 
 
 def each_part(spark: SparkSession, function: Callable[[PartFile], Any], files: list[PartFile]) -> list[Any]:

@@ -19,7 +19,7 @@ from sparkps.learn.model import Model
 from sparkps.ml.overwriting import guard_overwrites
 from sparkps.ml.params import DeclaredParams
 from sparkps.ml.part_jobs import each_part
-from sparkps.spark.storage.connect import folder_at
+from sparkps.spark.storage.folders import folder_at
 from sparkps.spark_internals import param_values, reset_uid
 
 Self = TypeVar("Self", bound="Persistent")

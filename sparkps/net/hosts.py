@@ -1,10 +1,8 @@
 """Shards on this machine: as threads of this process, or as processes of their own."""
 
 import atexit
-import json
 import os
 import pickle
-import select
 import subprocess
 import sys
 import threading
@@ -12,8 +10,7 @@ import time
 import weakref
 from collections.abc import Sequence
 
-from sparkps import errors
-from sparkps.errors import SparkPSError, UnreachableError
+from sparkps.net.processes import port_of, report_port, start_server
 from sparkps.net.server import ShardServer
 from sparkps.net.tls import Identity
 from sparkps.settings import Settings
@@ -78,19 +75,10 @@ class ProcessHosts(_OwnHosts):
         self.processes: list[subprocess.Popen[bytes]] = []
         if settings.tls_certificate:
             Identity(settings)  # Bad files are refused before any process starts.
-        command = [sys.executable, "-c", f"import {__name__}; {__name__}.serve()"]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         try:
             for index in range(count):
-                # A session of its own keeps Ctrl-C in a shell from reaching the shard.
-                process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
-                )
-                self.processes.append(process)
-                assert process.stdin
-                pickle.dump((index, count, settings, secret, interface), process.stdin)
-                process.stdin.flush()
-            self.endpoints = [(host, _port_of(process, settings.meeting_timeout)) for process in self.processes]
+                self.processes.append(start_server(serve, (index, count, settings, secret, interface)))
+            self.endpoints = [(host, port_of(process, settings.meeting_timeout)) for process in self.processes]
         except BaseException:
             self.close()
             raise
@@ -124,29 +112,9 @@ weakref.finalize(_stop_at_exit, int)
 atexit.register(_stop_at_exit)
 
 
-def _port_of(process: "subprocess.Popen[bytes]", seconds: float) -> int:
-    """Return the port that a shard's process reports, or raise the error that it reports."""
-    assert process.stdout
-    readable, _, _ = select.select([process.stdout], [], [], seconds)
-    line = process.stdout.readline() if readable else b""
-    if not line:
-        raise UnreachableError("a shard's process didn't start; its errors are on standard error")
-    answer = json.loads(line)
-    if isinstance(answer, dict):
-        raise errors.rebuild(answer)
-    return int(answer)
-
-
 def serve() -> None:
     """Serve one shard until standard input closes. This is the main function of a shard's process."""
     index, count, settings, secret, interface = pickle.load(sys.stdin.buffer)
-    try:
-        answer: object = ShardServer(Shard(index, count, settings), secret, interface).port
-    except SparkPSError as error:
-        answer = errors.describe(error)
-    print(json.dumps(answer), flush=True)
-    # No one reads the pipe again, and a server function may print.
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    sys.stdout = sys.stderr
+    report_port(lambda: ShardServer(Shard(index, count, settings), secret, interface).port)
     sys.stdin.buffer.read()
     os._exit(0)  # Nothing is left to save, and connections may still be at work.

@@ -55,6 +55,11 @@ class RendezvousServer:
         assert packed is not None
         return [unpack(value) for value in packed]
 
+    @property
+    def visitors(self) -> int | None:
+        """How many clients have asked something and are still connected, or None if none ever has."""
+        return self._values.visitors
+
     def close(self) -> None:
         """End all waits and all connections. Further calls change nothing."""
         if self._pid != os.getpid():  # A forked child must leave its parent's server alone.
@@ -93,6 +98,13 @@ class RendezvousClient:
             packed = self._ask("get", list(keys))
         return [unpack(value) for value in packed]
 
+    def count_in(self, wanted: int, seconds: float) -> int:
+        """Wait until so many clients are here at once, or for so long after the first. Return how many were.
+
+        The count is taken once, and all who ask get the same.
+        """
+        return int(self._ask("count_in", wanted, seconds))
+
     def await_close(self) -> None:
         """Block until the server closes, or the connection is lost. Only `close` may follow."""
         self._link.await_close()
@@ -126,6 +138,13 @@ class _Values:
         self._if_lost: dict[str, dict[str, Array]] = {}  # by client
         self._changed = threading.Condition()
         self._closed = False
+        self._clients: set[str] | None = None
+        self._counted: set[str] = set()  # the clients that wait in `count_in`
+        self._count: int | None = None
+
+    @property
+    def visitors(self) -> int | None:
+        return None if self._clients is None else len(self._clients)
 
     def set(self, key: str, packed: Array) -> None:
         with self._changed:
@@ -148,11 +167,18 @@ class _Values:
             "set": self.set,
             "set_if_lost": partial(self._set_if_lost, client_id),
             "get": lambda keys: self.get(keys, self.settings.timeout),
+            "count_in": partial(self._count_in, client_id),
         }
+        with self._changed:
+            self._clients = self._clients or set()
+            self._clients.add(client_id)
         return [handlers[name](*arguments) for name, *arguments in operations]
 
     def disconnect(self, client_id: str) -> None:
         with self._changed:
+            self._counted.discard(client_id)
+            if self._clients:
+                self._clients.discard(client_id)
             for key, packed in self._if_lost.pop(client_id, {}).items():
                 self._packed.setdefault(key, packed)
             self._changed.notify_all()
@@ -161,6 +187,14 @@ class _Values:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+
+    def _count_in(self, client_id: str, wanted: int, seconds: float) -> int:
+        with self._changed:
+            self._counted.add(client_id)
+            self._changed.wait_for(lambda: self._closed or self._count or len(self._counted) >= wanted, seconds)
+            self._count = self._count or min(wanted, len(self._counted))
+            self._changed.notify_all()
+            return self._count
 
     def _set_if_lost(self, client_id: str, keys: Sequence[str], packed: Array) -> None:
         with self._changed:

@@ -37,7 +37,7 @@ class Metrics:
 
     Args:
         spark: A SparkSession or a SparkContext. Without one, all three kinds live in this process, for its
-            threads. Spark Connect has no accumulators, so its sessions are refused.
+            threads. Under Spark Connect, only the functions of `store.run` and `ps.train` can add to them in tasks.
         digits: The decimals to which `summary` rounds. By default it doesn't round.
 
     Examples:
@@ -51,10 +51,9 @@ class Metrics:
     """
 
     def __init__(self, spark: SparkSession | SparkContext | None = None, *, digits: int | None = None) -> None:
-        if is_connect(spark):
-            raise ArgumentError("Spark Connect has no accumulators; Metrics() without a session works on the driver")
-        self._context: Any = getattr(spark, "sparkContext", spark)
-        usable = spark is None or hasattr(self._context, "accumulator")
+        self._remote = is_connect(spark)
+        self._context: Any = None if self._remote else getattr(spark, "sparkContext", spark)
+        usable = self._context is None or hasattr(self._context, "accumulator")
         require(usable, f"spark must be a SparkSession or a SparkContext, not {spark!r}")
         if digits is not None:
             require_count("digits", digits, 0)
@@ -181,9 +180,9 @@ class Metrics:
             require(earlier == kind, f"metric {name!r} is {earlier}, and can't be declared again as {kind}")
             accumulator.reset()  # Functions that Spark has pickled already go on adding to this accumulator.
         elif kind == "distributed":
-            accumulator = ListAccumulator(self._context)
+            accumulator = ListAccumulator(self._context, self._remote)
         else:
-            accumulator = SumAccumulator(None if kind == "local" else self._context)
+            accumulator = SumAccumulator() if kind == "local" else SumAccumulator(self._context, self._remote)
         for number in numbers:
             accumulator.add(number)
         self._metrics[name] = _Metric(kind, accumulator, int(parallel), listed)

@@ -83,12 +83,22 @@ class Progress:
         if silent and silent.rank not in self._named:
             self._named.add(silent.rank)
             self._next_line = now
-        if self._bar_options is not None:
-            if now >= self._started + _BAR_DELAY:
-                self._show(self._running_text(now, silent))
-        elif now >= self._next_line:
-            self._next_line = now + _BETWEEN_LINES
+        if self._is_due(now):
             self._show(self._running_text(now, silent))
+
+    def of_tasks(self, running: int, done: int, total: int) -> None:
+        """Show the counts of a query's tasks, which is all that Spark Connect tells of a run under way."""
+        now = self._clock()
+        if self._enabled and self._is_due(now):
+            self._show(f"{running} of {total} tasks running, {done} done, {duration(now - self._started)}")
+
+    def _is_due(self, now: float) -> bool:
+        if self._bar_options is not None:
+            return now >= self._started + _BAR_DELAY
+        if now < self._next_line:
+            return False
+        self._next_line = now + _BETWEEN_LINES
+        return True
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._shown:

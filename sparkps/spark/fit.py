@@ -8,52 +8,45 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import logging
 import math
 import os
 import secrets
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from sparkps import spark_internals
-from sparkps.client.worker import Work
-from sparkps.errors import ShardLostError
-from sparkps.io.directory import Directory
+from sparkps.errors import RouteError, ShardLostError, SlotsError
 from sparkps.learn.model_limit import ModelLimit
 from sparkps.learn.trainer import Resources, Trainer
 from sparkps.report.progress import Progress
 from sparkps.report.run_record import RunRecord
-from sparkps.settings import Settings
+from sparkps.spark.cluster.properties import cores_a_task
+from sparkps.spark.cluster.queries import in_task
 from sparkps.spark.cluster.sessions import is_frame
 from sparkps.spark.cluster.slots import Slots
-from sparkps.spark.connect import query
+from sparkps.spark.cluster.task_slots import TaskSlots
+from sparkps.spark.connect.query import Query
+from sparkps.spark.connect.slots import ConnectSlots
 from sparkps.spark.data import fingerprints
+from sparkps.spark.data.survey import Survey
 from sparkps.spark.parameter_store import ParameterStore
-from sparkps.spark.run import placement, retries, runs, sizing
+from sparkps.spark.run import claims, placement, result_limits, retries, sizing
+from sparkps.spark.run.driver_part import DriverPart
 from sparkps.spark.run.loan import LoanTerms
 from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop
-from sparkps.spark.run.runs import Launch, Watcher
+from sparkps.spark.run.sizing import PlacementOptions, Sizes
+from sparkps.spark.storage.folders import shared_directory
+from sparkps.spark_internals import is_connect
 from sparkps.store.clock import Consistency
-from sparkps.store.lending import SNAPSHOT_FRACTION
-from sparkps.store.memory_limit import table_limit
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+_log = logging.getLogger("sparkps")
 # Given the rows and the number of workers, it returns a partition for each, as `partitioning.for_workers` does.
 Partitioner = Callable[[Any, int], Any]
-
-
-class PlacementOptions(NamedTuple):
-    """Where the user wants a fit to run. None leaves a number to `sizing`."""
-
-    workers: int | None = None
-    shards: int | None = None
-    placement: str = "auto"
-    store: ParameterStore | None = None  # an open one, in place of `shards` and `placement`
-    single_worker_max_bytes: int = 0  # the most bytes of input for which the default is one worker
-    suits_workers: bool = False  # whether the fit is under BSP, and is faster with its shards in the workers
 
 
 class ResumeMatch(enum.Enum):
@@ -74,53 +67,132 @@ class Fit:
         self, name: str, rows: Any, options: PlacementOptions, checkpoint_dir: str | os.PathLike[str] | None
     ) -> None:
         self._name = name
-        self._rows = rows
+        self._given_rows = rows
         self._options = options
-        self._checkpoint_dir = checkpoint_dir
         self._spark: SparkSession | None = rows.sparkSession if is_frame(rows) else None
-        where = "driver" if options.store else options.placement  # An open store needs no more slots.
-        if self._spark is not None:
-            self._sizes = sizing.choose(
-                rows, options.workers, options.shards, where, options.single_worker_max_bytes, options.suits_workers
+        self._settings = options.store.launcher.settings if options.store else placement.settings_of(self._spark)
+        self._folder = None if checkpoint_dir is None else shared_directory(self._spark, checkpoint_dir)
+        self._survey = Survey(rows)
+        self._key = None  # of the note by which the same fit finds the number of workers that this one chooses
+        if self._spark is None:
+            where = "driver" if options.store else options.placement
+            workers = options.workers or 1
+            in_workers = where == "workers"
+            self._sizes = (
+                sizing.in_workers(workers, options.shards) if in_workers else Sizes(workers, options.shards or 1, where)
             )
-        elif where == "workers":
-            self._sizes = sizing.in_workers(options.workers or 1, options.shards)
-        else:
-            self._sizes = sizing.Sizes(options.workers or 1, options.shards or 1, where)
-        self.workers = self._sizes.workers
-        self._loan = None
-        if (options.store or self._sizes).placement == "workers":
-            self._loan = LoanTerms(required=options.store is not None or options.placement == "workers")
+            return
+        self._slots: TaskSlots = ConnectSlots.of(self._spark) if is_connect(self._spark) else Slots.of(self._spark)
+        if self._folder and not options.workers:
+            self._key = fingerprints.of_value((name, rows.schema.simpleString(), self._survey.row_count))
+        self._choose(self._resumed_workers())
+
+    @property
+    def workers(self) -> int:
+        """The number of workers. A default may still become fewer as the fit runs."""
+        return self._sizes.workers
 
     def may_coalesce(self) -> bool:
         """Say whether it costs little to compute the rows in the workers' tasks alone, as a `coalesce` has it."""
-        if self.workers == self._sizes.free_slots:
+        if is_connect(self._spark):
+            return False
+        if self.workers + self._sizes.shard_slots >= self._slots.usable():
             return True
-        return (spark_internals.estimated_bytes(self._rows) or math.inf) <= self._options.single_worker_max_bytes
+        most = self._options.single_worker_max_bytes
+        return self._survey.bytes(enough=most + 1) <= most
+
+    def is_uneven(self) -> bool:
+        """Say whether the rows must be shuffled, since whole partitions would give some worker far too many."""
+        return self._survey.is_uneven(self.workers)
 
     def run(
-        self, trainer: Trainer, consistency: Consistency, partitioner: Partitioner, match: ResumeMatch
+        self, plan: Callable[[], tuple[Trainer, Partitioner]], consistency: Consistency, match: ResumeMatch
     ) -> tuple[RunRecord, Any]:
-        """Train, and return the run's record and what the trainer has collected."""
+        """Train, and return the run's record and what the trainer has collected.
+
+        `plan` is called again whenever the fit starts over with fewer `workers`.
+        """
+        while True:
+            try:
+                return self._run(*plan(), consistency, match)
+            except SlotsError as error:
+                if not self._may_shrink or self.workers == 1:
+                    raise
+                self._slots.note_shortfall(error)
+                self._choose(max(1, min(self.workers - 1, self._slots.usable())))
+            except RouteError as error:
+                if not is_connect(self._spark) or self.workers == 1:
+                    raise
+                self._go_on_alone(error)
+
+    @property
+    def _rows(self) -> Any:
+        return self._given_rows if self._spark is None else self._survey.rows
+
+    @property
+    def _may_shrink(self) -> bool:
+        return self._spark is not None and not (self._options.workers or self._options.store)
+
+    @property
+    def _loan(self) -> LoanTerms | None:
+        options = self._options
+        if (options.store or self._sizes).placement != "workers":
+            return None
+        return LoanTerms(required=options.store is not None or options.placement == "workers")
+
+    def _choose(self, wanted_workers: int | None) -> None:
+        assert self._spark is not None
+        try:
+            self._sizes = sizing.choose(
+                self._spark, self._slots, self._survey, self._options, self._settings, wanted_workers
+            )
+        except RouteError as error:
+            self._go_on_alone(error)
+
+    def _go_on_alone(self, error: RouteError) -> None:
+        assert isinstance(self._slots, ConnectSlots)
+        self._slots.note_missing_routes(error)
+        self._options = self._options._replace(workers=1, shards=None)
+        self._choose(None)
+
+    def _resumed_workers(self) -> int | None:
+        """Return the number of workers with which this fit has left a checkpoint, if the cluster could have them."""
+        if self._spark is None or self._folder is None or self._key is None:
+            return None
+        look = partial(claims.noted_workers, self._folder, self._key)
+        workers = in_task(self._spark, look, "the look at the checkpoints") if is_connect(self._spark) else look()
+        if workers and workers > self._slots.ceiling():
+            _log.warning("sparkps: starting afresh, since the checkpoint in %s needs %d workers", self._folder, workers)
+            return None
+        return workers
+
+    def _run(
+        self, trainer: Trainer, partitioner: Partitioner, consistency: Consistency, match: ResumeMatch
+    ) -> tuple[RunRecord, Any]:
         if self._loan:
             placement.require_lockstep(consistency)
-        store = self._options.store
-        settings = store.launcher.settings if store else placement.settings_of(self._spark)
         partitions = partitioner(self._rows, self.workers)
-        identity = self._identity(trainer, consistency, partitions, match)
         part = DriverPart(
-            self._name, trainer, consistency, self._checkpoint_dir, identity, self._resources(settings), self._loan
+            name=self._name,
+            trainer=trainer,
+            consistency=consistency,
+            folder=self._folder,
+            identity=self._identity(trainer, consistency, partitions, match),
+            resources=self._resources(),
+            loan=self._loan,
+            note=claims.SizeNote(self._key, self.workers) if self._key else None,
+            may_shrink=self._may_shrink,
         )
         with retries.as_user_error():
-            if store:
-                return self._in_store(store, part, partitions)
-            if spark_internals.is_connect(self._spark):
-                return self._under_connect(part, partitions, settings)
-            return self._in_new_stores(part, partitions, settings)
+            if self._options.store:
+                return self._in_store(self._options.store, part, partitions)
+            if is_connect(self._spark):
+                return self._under_connect(part, partitions)
+            return self._in_new_stores(part, partitions)
 
     def _identity(self, trainer: Trainer, consistency: Consistency, partitions: Any, match: ResumeMatch) -> str | None:
         """Return the hash that names this fit's checkpoints, or None if the run is to make its own, or has none."""
-        if self._checkpoint_dir is None or match is ResumeMatch.WORK:
+        if self._folder is None or match is ResumeMatch.WORK:
             return None
         if match is ResumeMatch.PARTITIONS:
             rows_hash = fingerprints.of_rows(partitions, by_partition=True)
@@ -128,24 +200,22 @@ class Fit:
             rows_hash = fingerprints.of_rows(self._rows, by_partition=False)
         return fingerprints.of_value((trainer, consistency, self.workers, rows_hash))
 
-    def _resources(self, settings: Settings) -> Resources:
+    def _resources(self) -> Resources:
         if self._spark is None:
             return Resources()
-        parts_folder = None
-        if self._checkpoint_dir is not None:
-            parts_folder = Directory(self._checkpoint_dir) / f"model-{secrets.token_hex(8)}"
-        max_bytes = sizing.model_limit(self._spark, settings)
+        parts_folder = self._folder and self._folder / f"model-{secrets.token_hex(8)}"
+        max_bytes = result_limits.model_limit(self._spark, self._settings)
         # Under "auto", any model is collected that the driver has room for, as with shards on the driver.
-        if self._loan and not (self._loan.required or parts_folder or spark_internals.is_connect(self._spark)):
+        if self._loan and not (self._loan.required or parts_folder or is_connect(self._spark)):
             max_bytes = sys.maxsize
         limit = ModelLimit(max_bytes, parts_folder, self._sizes.placement != "driver")
-        return Resources(sizing.task_cpus(self._spark), limit)
+        return Resources(math.ceil(cores_a_task(self._spark)), limit)
 
     def _in_store(self, store: ParameterStore, part: DriverPart, partitions: Any) -> tuple[RunRecord, Any]:
-        with Progress(self._name.removesuffix(".fit"), store.launcher.settings.progress) as progress:
+        with Progress(self._name.removesuffix(".fit"), self._settings.progress) as progress:
             return part.run(store, partitions, self.workers, progress)
 
-    def _in_new_stores(self, part: DriverPart, partitions: Any, settings: Settings) -> tuple[RunRecord, Any]:
+    def _in_new_stores(self, part: DriverPart, partitions: Any) -> tuple[RunRecord, Any]:
         """Run in a new store, and start over in another after a lost shard that the run couldn't restore."""
         spark = self._spark
         sizes = self._sizes
@@ -158,80 +228,15 @@ class Fit:
                 return Retry(loss)
 
         with Slots.of(spark).reserve(sizes.workers, sizes.shard_slots) if spark else contextlib.nullcontext():
-            return RetryLoop(settings, RestartScope.ALL).run(attempt)
+            return RetryLoop(self._settings, RestartScope.ALL).run(attempt)
 
-    def _under_connect(self, part: DriverPart, partitions: Any, settings: Settings) -> tuple[RunRecord, Any]:
-        folder = None if self._checkpoint_dir is None else Directory(self._checkpoint_dir).path
+    def _under_connect(self, part: DriverPart, partitions: Any) -> tuple[RunRecord, Any]:
         rows_hash = ""
-        if folder and not part.identity:  # The run needs it for an identity of its own, and a task can't run a job.
+        if (
+            self._folder and not part.identity
+        ):  # The run needs it for an identity of its own, and a task can't run a job.
             rows_hash = fingerprints.of_rows(partitions, by_partition=True)
-        driver_function = part._replace(checkpoint_dir=folder).run
-        return query.fit(driver_function, partitions, rows_hash, self._sizes, settings, folder)
-
-
-class DriverPart(NamedTuple):
-    """What the driver does in a fit, given a store. It must pickle, since under Spark Connect a task does it."""
-
-    name: str
-    trainer: Trainer
-    consistency: Consistency
-    checkpoint_dir: str | os.PathLike[str] | None
-    identity: str | None = None  # as in `Launch`
-    resources: Resources = Resources()
-    loan: LoanTerms | None = None  # as in `Launch`
-
-    def run(
-        self, store: ParameterStore, partitions: Any, workers: int, watch: Watcher | None = None
-    ) -> tuple[RunRecord, Any]:
-        """Declare the trainer's tables, run its workers, and return their record and what the trainer collects."""
-        launcher = store.launcher
-        room = launcher.settings.max_table_bytes or table_limit(1, 1)  # Under Spark Connect, it is this task's.
-        resources = self.resources
-        if self.loan:
-            limit = resources.model_limit._replace(max_table_bytes=int((1 - SNAPSHOT_FRACTION) * room))
-            resources = resources._replace(model_limit=limit)
-        with launcher.checkpoint_manager(self.checkpoint_dir) as checkpoints:
-            with launcher.detect_shard_loss():
-                tables = _FitTables(store, self.trainer, resources)
-                loan = self._loan_for(tables, room)
-            description = f"sparkps: {self.name}"
-            launch = Launch(
-                tables.training.work, workers, self.consistency, description, self.identity, tables.renew, loan
-            )
-            record = runs.run(launcher, partitions, launch, watch, checkpoints)
-            with launcher.detect_shard_loss():
-                return record, tables.training.collect([outcome.result for outcome in record.outcomes])
-
-    def _loan_for(self, tables: _FitTables, room: int) -> LoanTerms | None:
-        """Return the run's terms. Under "auto", tables stay with a store that couldn't take a second copy back."""
-        if self.loan is None or (not self.loan.required and 2 * tables.nbytes() > room):
-            return None
-        return self.loan._replace(any_order=tables.training.any_order)
-
-
-class _FitTables:
-    """A fit's tables in a store, and the `training` that uses them."""
-
-    def __init__(self, store: ParameterStore, trainer: Trainer, resources: Resources) -> None:
-        self._store = store
-        self._start = partial(trainer.start, store, resources)
-        self._found = self._updates()  # A user's store may have tables already.
-        self.training = self._start()
-
-    def renew(self) -> Work | None:
-        """Declare the tables afresh, and return their work; or None, if the fit has changed a table that it found."""
-        updates = self._updates()
-        if any(updates.get(name) != count for name, count in self._found.items()):
-            return None
-        for name in updates.keys() - self._found.keys():
-            self._store.drop(name)
-        self.training = self._start()
-        return self.training.work
-
-    def nbytes(self) -> int:
-        """Return the size of all tables."""
-        return sum(self._store.table(name).stats()["bytes"] for name in self._store.table_names())
-
-    def _updates(self) -> dict[str, int]:
-        """Return each table's number of updates."""
-        return {name: self._store.table(name).stats()["updates"] for name in self._store.table_names()}
+        name = self._name.removesuffix(".fit")
+        return Query(
+            name, part.run, partitions, rows_hash, self._sizes, self._settings, self._folder, self._may_shrink
+        ).run()

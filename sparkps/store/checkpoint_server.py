@@ -26,7 +26,7 @@ class CheckpointServer:
         self._loaded_partitions: list[Partition] = []
         self._loaded_state: Arrays = {}
 
-    def save(self, client_id: str, path: str, names: list[str], generation: str | None) -> dict[str, Any]:
+    def save(self, client_id: str, folder: Array, names: list[str], generation: str | None) -> dict[str, Any]:
         """Write this shard's files, and return their descriptions."""
         persistent_state: Arrays = {}
         if generation:
@@ -36,16 +36,16 @@ class CheckpointServer:
             persistent_state = state.collectives.memory.persistent
         by_name = self._tables.by_name()
         partitions = [by_name.get(name) for name in names]
-        return snapshots.write(Directory(path), self._tables.index, partitions, persistent_state)
+        return snapshots.write(functions.unpack(folder), self._tables.index, partitions, persistent_state)
 
-    def load(self, client_id: str, path: str, packed: Array, saved: dict[str, Any]) -> None:
+    def load(self, client_id: str, folder: Array, packed: Array, saved: dict[str, Any]) -> None:
         """Read this shard's rows from a checkpoint, and keep them aside."""
         if self._is_busy():
             raise ArgumentError("a store can't load while its run or map_partitions is under way")
-        folder = Directory(path)
+        source: Directory = functions.unpack(folder)
         tables = self._tables
-        partitions = tables.read(folder, functions.unpack(packed), saved["tables"], saved["shards"])
-        self._loaded_state = snapshots.read_persistent_state(folder, saved["kept"], tables.index, tables.shards)
+        partitions = tables.read(source, functions.unpack(packed), saved["tables"], saved["shards"])
+        self._loaded_state = snapshots.read_persistent_state(source, saved["kept"], tables.index, tables.shards)
         self._loaded_partitions = partitions
 
     def unload(self, client_id: str) -> None:

@@ -27,10 +27,10 @@ SNAPSHOT_FRACTION = 0.25  # of `maxTableBytes`, at most, since a snapshot stays 
 
 
 class _Snapshot:
-    """A snapshot that is under way. With a `path`, the workers write their rows there as files."""
+    """A snapshot that is under way. With a packed `folder`, the workers write their rows there as files."""
 
-    def __init__(self, path: str | None) -> None:
-        self.path = path
+    def __init__(self, folder: Array | None) -> None:
+        self.folder = folder
         self.partitions: dict[str, Partition] = {}
         self.assembly = Assembly(self.partitions)
         self.specs: list[TableSpec] = []
@@ -91,12 +91,12 @@ class Lending:
         taken, loan.taken = loan.taken, None
         return loan.heartbeats.status() | {"snapshot": taken}
 
-    def request_snapshot(self, client_id: str, generation: str, path: str | None) -> bool:
+    def request_snapshot(self, client_id: str, generation: str, folder: Array | None) -> bool:
         """Have the workers take a snapshot after their next step. Say no if the store has no room for it."""
         loan = self._find(generation)
-        if path is None and loan.heartbeats.status()["bytes"] > SNAPSHOT_FRACTION * self._tables.max_bytes:
+        if folder is None and loan.heartbeats.status()["bytes"] > SNAPSHOT_FRACTION * self._tables.max_bytes:
             return False
-        loan.snapshot = _Snapshot(path)
+        loan.snapshot = _Snapshot(folder)
         return True
 
     def end_loan(self, client_id: str, generation: str, succeeded: bool) -> None:
@@ -134,14 +134,14 @@ class Lending:
         loan.state.check()
         return loan.snapshot is not None and not loan.snapshot.started
 
-    def begin_snapshot(self, client_id: str, generation: str, is_last: bool, packed: Array) -> str | None:
+    def begin_snapshot(self, client_id: str, generation: str, is_last: bool, packed: Array) -> Array | None:
         """Make room for a worker's rows, and return the folder that it must write them to instead, if there is one."""
         snapshot = self._snapshot(generation, is_last)
         snapshot.started = snapshot.started or time.monotonic()
         described = functions.unpack(packed)
         snapshot.specs = [spec for spec, _, _ in described]
-        if snapshot.path is not None:
-            return snapshot.path
+        if snapshot.folder is not None:
+            return snapshot.folder
         snapshot.nbytes += sum(rows * spec.row_bytes for spec, _, rows in described)
         self._require_room(snapshot.nbytes + self._tables.nbytes())
         workers = self._find(generation).state.size
@@ -207,7 +207,7 @@ class Lending:
         self._adopt(loan, snapshot)
         loan.snapshot = None
         loan.taken = {"seconds": time.monotonic() - snapshot.started}
-        if snapshot.path is not None:
+        if snapshot.folder is not None:
             by_position = sorted(snapshot.parts.values(), key=lambda part: part.position)
             loan.taken["specs"] = functions.pack(snapshot.specs)
             loan.taken["written"] = [part.written for part in by_position]
@@ -215,7 +215,7 @@ class Lending:
 
     def _adopt(self, loan: _Loan, snapshot: _Snapshot) -> None:
         loan.state.take_snapshot([snapshot.parts[rank] for rank in range(loan.state.size)])
-        if snapshot.path is not None:
+        if snapshot.folder is not None:
             return
         loan.by_shard = None
         self._generations.persistent_states[loan.run_id] = snapshot.assembly.persistent()

@@ -254,15 +254,15 @@ def resume() -> Operation[None]:
 
 
 @_any_shard
-def save(path: str, names: list[str], generation: str | None) -> Operation[dict[str, Any]]:
-    """Write the named tables, and the generation's persistent state, to a folder. The answer lists the files."""
-    return ("save", path, names, generation)
+def save(folder: Array, names: list[str], generation: str | None) -> Operation[dict[str, Any]]:
+    """Write the named tables, and the generation's persistent state, to a packed folder. The answer lists the files."""
+    return ("save", folder, names, generation)
 
 
 @_any_shard
-def load(path: str, packed: Array, saved: dict[str, Any]) -> Operation[None]:
+def load(folder: Array, packed: Array, saved: dict[str, Any]) -> Operation[None]:
     """Read the tables of a packed list of specs from the `saved` files, and keep them aside for `adopt` or `unload`."""
-    return ("load", path, packed, saved)
+    return ("load", folder, packed, saved)
 
 
 @_any_shard
@@ -486,9 +486,9 @@ def loan_status(generation: str) -> Operation[dict[str, Any]]:
 
 
 @_coordinator_only
-def request_snapshot(generation: str, path: str | None) -> Operation[bool]:
-    """Have the workers take a snapshot, in a folder or else in the store. The answer is no if it wouldn't fit there."""
-    return ("request_snapshot", generation, path)
+def request_snapshot(generation: str, folder: Array | None) -> Operation[bool]:
+    """Have the workers take a snapshot, in a packed folder or in the store. The answer is no if it wouldn't fit."""
+    return ("request_snapshot", generation, folder)
 
 
 @_coordinator_only
@@ -516,7 +516,7 @@ def heartbeat(generation: str, rank: int, beat: Sequence[Any]) -> Operation[bool
 
 
 @_coordinator_only
-def begin_snapshot(generation: str, is_last: bool, packed: Array) -> Operation[str | None]:
+def begin_snapshot(generation: str, is_last: bool, packed: Array) -> Operation[Array | None]:
     """Describe a shard as `lent_tables` does. The answer is the folder for its rows, or None for `return_rows`."""
     return ("begin_snapshot", generation, is_last, packed)
 

@@ -15,14 +15,16 @@ from sparkps.learn.loop.examples import split_among_workers
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.trainable import Trainable
 from sparkps.learn.loop.trainer import PREFIX, Inputs, LoopTrainer
+from sparkps.learn.trainer import Trainer
 from sparkps.report.metrics import Metrics
 from sparkps.report.run_record import RunRecord
 from sparkps.report.summary import TrainingSummary, summarize
 from sparkps.spark.cluster.sessions import is_frame, require_context
 from sparkps.spark.data.partitioning import for_workers
-from sparkps.spark.fit import Fit, Partitioner, PlacementOptions, ResumeMatch
+from sparkps.spark.fit import Fit, Partitioner, ResumeMatch
 from sparkps.spark.parameter_store import ParameterStore
-from sparkps.spark.run import sizing
+from sparkps.spark.run.result_limits import check_returnable
+from sparkps.spark.run.sizing import PlacementOptions
 from sparkps.store.clock import BSP
 from sparkps.training.preparing import TrainingData, prepared
 
@@ -64,20 +66,19 @@ def fit(name: str, model: Trainable, rows: Any, options: Mapping[str, Any]) -> T
             "a DataFrame needs a store with a session, and arrays need a store without one",
         )
     if spark is not None:
-        sizing.check_returnable(spark, sum(values.nbytes for values in model.parameters.values()))
+        check_returnable(spark, sum(values.nbytes for values in model.parameters.values()), "the model")
 
     input_types = model.input_types._replace(hash_strings=options["hash_strings"])
     with prepared(data, input_types) as (selected, inputs):
         fitting = Fit(name, selected, where, options["checkpoint_dir"])
 
         def run(inputs: Inputs, mix: bool) -> tuple[RunRecord, Any]:
-            trainer = LoopTrainer(model, inputs, plan, fitting.workers)
-            if spark is None:
-                partitioner = _array_partitioner(plan, mix)
-            else:
-                partitioner = _frame_partitioner(plan, fitting.workers, mix)
+            def for_its_workers() -> tuple[Trainer, Partitioner]:
+                partitioner = _array_partitioner(plan, mix) if spark is None else _frame_partitioner(plan, fitting, mix)
+                return LoopTrainer(model, inputs, plan, fitting.workers), partitioner
+
             with _borrowed(where.store, model) if where.store else contextlib.nullcontext():
-                return fitting.run(trainer, plan.consistency, partitioner, ResumeMatch.WORK)
+                return fitting.run(for_its_workers, plan.consistency, ResumeMatch.WORK)
 
         # Without a scheme the rows stay where they are, unless the workers find that theirs aren't alike.
         may_mix = plan.scheme is None and plan.shuffle and fitting.workers > 1
@@ -113,12 +114,14 @@ def _array_partitioner(plan: Plan, mix: bool) -> Partitioner:
     return lambda examples, workers: split_among_workers(examples, workers, plan, mix)
 
 
-def _frame_partitioner(plan: Plan, workers: int, mix: bool) -> Partitioner:
+def _frame_partitioner(plan: Plan, fitting: Fit, mix: bool) -> Partitioner:
     """Return how a DataFrame's rows go to the workers. `mix` asks for random parts where the plan has no scheme."""
     if mix:
         scheme = "deal"
-    elif workers == 1:
+    elif fitting.workers == 1:
         scheme = "coalesce"
+    elif plan.scheme is None and fitting.is_uneven():
+        scheme = "deal" if plan.shuffle else "contiguous"
     else:
         scheme = plan.scheme or "keep"
     return partial(for_workers, scheme=scheme, order_column=None if plan.shuffle else POSITION, seed=plan.seed)

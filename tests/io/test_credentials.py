@@ -91,5 +91,5 @@ def test_the_store_gets_the_credentials_and_its_refusal_does_not(monkeypatch):
         server.shutdown()
     assert_hidden(caught.value)
     assert "Credential=DUMMYKEY/" in signatures[0]
-    assert folder.system.__reduce__()[1][0]["secret_key"] == "top/hid+den/word"
+    assert folder.system.system.__reduce__()[1][0]["secret_key"] == "top/hid+den/word"
     assert str(folder) == f"s3://bucket/x/y{options}"

@@ -1,17 +1,12 @@
-"""The three implementations of `Folder` keep one contract."""
+"""Every `Folder` keeps one contract. The tests of Spark Connect check its own."""
 
 import os
 from operator import methodcaller
 
-import pyspark
 import pytest
-from pyspark.sql import SparkSession
 
 from sparkps.io.directory import Directory
-from sparkps.spark.storage.connect import ConnectFolder, folder_at
-from sparkps.spark.storage.hadoop import HadoopFolder
-from tests.conftest import stop_session
-from tests.support.connect_servers import connect_server
+from sparkps.spark.storage.folders import folder_at
 
 
 def check_contract(open_folder, path):
@@ -40,20 +35,7 @@ def test_pyarrow_keeps_the_contract(tmp_path):
 
 
 def test_hadoop_keeps_the_contract(spark, tmp_path):
-    assert isinstance(folder_at(spark, tmp_path), HadoopFolder)
-    check_contract(lambda path: folder_at(spark, path), tmp_path / "folder")
-
-
-@pytest.mark.cluster
-@pytest.mark.skipif(pyspark.__version__ < "4", reason="pyspark.ml runs on Connect from Spark 4 on")
-def test_connect_keeps_the_contract(tmp_path):
-    pytest.importorskip("grpc_status")
-    stop_session()
-    with connect_server("local[1]", tmp_path, {}) as (port, _):
-        remote = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
-        try:
-            assert isinstance(folder_at(remote, tmp_path), ConnectFolder)
-            check_contract(lambda path: folder_at(remote, path), tmp_path / "folder")
-        finally:
-            remote.stop()
-            os.environ.pop("SPARK_CONNECT_MODE_ENABLED", None)
+    spark.conf.set("fs.viewfs.mounttable.contract.link./data", tmp_path.as_uri())
+    check_contract(
+        lambda path: folder_at(spark, f"viewfs://contract/data/{path.relative_to(tmp_path)}"), tmp_path / "a folder"
+    )

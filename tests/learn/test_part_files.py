@@ -226,7 +226,7 @@ def test_a_damaged_or_missing_part_is_refused_by_name(tmp_path):
 def test_remote_parts_are_copied_once(executor, tmp_path, monkeypatch):
     def load_as_remote():
         predictor = ps.load(folder)
-        predictor.parts.folder.system = pa.fs.SubTreeFileSystem("/", pa.fs.LocalFileSystem())
+        predictor.parts.folder.system.system = pa.fs.SubTreeFileSystem("/", pa.fs.LocalFileSystem())
         predictor.parts.folder.root = str(folder)[1:]
         return predictor
 

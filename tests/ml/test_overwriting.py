@@ -13,8 +13,8 @@ from pyspark.ml.util import MLWriter
 
 import sparkps as ps
 import sparkps.ml
+from sparkps.io.directory import Directory
 from sparkps.ml import FMClassifier, LogisticRegression
-from sparkps.spark.storage.hadoop import HadoopFolder
 from tests.support.saved_models import (
     FACTORS,
     LINEAR,
@@ -47,7 +47,7 @@ def states_between_deletions(action, path, monkeypatch):
     """Return the folder's files before and after each deletion through Hadoop, where that changes a manifest."""
     states = [files_in(path)]
 
-    def delete(self, name, delete=HadoopFolder.delete):
+    def delete(self, name, delete=Directory.delete):
         states.append(files_in(path))
         delete(self, name)
         states.append(files_in(path))
@@ -56,7 +56,7 @@ def states_between_deletions(action, path, monkeypatch):
         return sorted(name for name in state if "metadata/part" in name)
 
     with monkeypatch.context() as patch:
-        patch.setattr(HadoopFolder, "delete", delete)
+        patch.setattr(Directory, "delete", delete)
         action()
     return [next(alike) for _, alike in itertools.groupby(states, manifests_in)]
 
@@ -94,7 +94,7 @@ def test_a_pipeline_that_cannot_be_saved_leaves_the_old_one(spark, tmp_path):
 
 @pytest.mark.cluster
 def test_a_tuning_result_opens_after_an_interrupted_overwrite(spark, tmp_path, monkeypatch):
-    def fail_at_the_best_model(self, name, content, put=HadoopFolder.put):
+    def fail_at_the_best_model(self, name, content, put=Directory.put):
         if str(self) == f"{tmp_path}/bestModel":
             raise ps.StorageError("No space left on device")
         put(self, name, content)
@@ -104,7 +104,7 @@ def test_a_tuning_result_opens_after_an_interrupted_overwrite(spark, tmp_path, m
     tuned._set(estimatorParamMaps=[{}])
     folder_of(MLLIB, tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(HadoopFolder, "put", fail_at_the_best_model)
+        patch.setattr(Directory, "put", fail_at_the_best_model)
         with pytest.raises(ps.StorageError, match=r"No space.*whole in .*/copy-"):
             tuned.write().overwrite().save(str(tmp_path))
     CrossValidatorModel.load(str(tmp_path)).write().overwrite().save(str(tmp_path))

@@ -8,6 +8,7 @@ from sparkps.spark.cluster.packages import diagnose
 from sparkps.spark_internals import java_message
 
 NO_ROUTE = "can't connect to"  # how a link's error starts when it never got through
+_IDLE_KILL = "due to idle timeout"  # Spark's words
 _LOSS = re.compile(  # Spark's words for the failures that aren't the fault of a task's code or rows
     r"ExecutorLostFailure|FetchFailed|TaskResultLost|Resubmitted|Python worker (exited|failed to connect|process)"
     r"|Connection reset|Broken pipe|ClosedChannelException|sparkps\.errors\.(Lost|Unreachable|Closed)Error"
@@ -48,16 +49,29 @@ def classify(
         what, cause = "the workers' job", message_of(job_error)
     else:
         return at_store or LostError("the workers' job ended before they did")
-    if package_error := diagnose(cause):
-        return package_error
-    if NO_ROUTE in cause and not shards_reached:
+    if NO_ROUTE in cause and not shards_reached and not diagnose(cause):
         return UnreachableError(f"a worker {cause[cause.index(NO_ROUTE) :].splitlines()[0]}")
-    message = f"{what} failed: {first_line(cause)}"
-    if at_store:
-        message += f"\n\nAt the store: {at_store}"
-    error = LostError(message) if is_loss(cause) else WorkerError(message)
-    error.__cause__ = job_error
+    error = error_for(what, cause, f"\n\nAt the store: {at_store}" if at_store else "")
+    if not isinstance(error, PackageError):
+        error.__cause__ = job_error
     return error
+
+
+def error_for(what: str, message: str, more: str = "") -> SparkPSError:
+    """Return the error to raise for Spark's message about `what` has failed. `more` may end a failure's text."""
+    if _IDLE_KILL in message:
+        return idle_kill()
+    kind = LostError if is_loss(message) else WorkerError
+    return diagnose(message) or kind(f"{what} failed: {first_line(message)}{more}")
+
+
+def idle_kill() -> WorkerError:
+    """Return the error for a worker that Spark has killed since it returned nothing. Another try would end alike."""
+    return WorkerError(
+        "Spark killed a worker for being idle, since a worker returns nothing until its work is done. Set "
+        "spark.sql.execution.pyspark.udf.killOnIdleTimeout and spark.python.worker.killOnIdleTimeout to false, or "
+        "raise the idleTimeoutSeconds beside them above the time of the whole fit"
+    )
 
 
 def was_cancelled(error: BaseException) -> bool:

@@ -1,41 +1,30 @@
-"""Counting a cluster's task slots, and queueing this driver's runs for them."""
+"""A classic session's task slots: counting them, bringing more, and queueing this driver's runs for them."""
 
 from __future__ import annotations
 
-import re
-import sys
+import contextlib
+import math
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
-from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from sparkps import spark_internals
-from sparkps.errors import ArgumentError
+from sparkps.spark.cluster.jobs import SparkJob
+from sparkps.spark.cluster.properties import Capacity
+from sparkps.spark.cluster.task_slots import TaskSlots
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
-_REGISTRATION_SECONDS = 30.0  # after an application's start, in which executors may still be arriving
-_DEFAULT_MAX_EXECUTORS = 2**31 - 1  # Spark's own
+_REGISTRATION_SECONDS = 30.0  # after an application's start, in which executors that no setting promises may arrive
+_QUIET_SECONDS = 3.0  # without a new one of those, after which a default expects no more
+_FIRST_EXECUTOR_SECONDS = 120.0
+_LOOK_SECONDS = 0.1
 _by_context: weakref.WeakKeyDictionary[SparkContext, Slots] = weakref.WeakKeyDictionary()
 _by_context_lock = threading.Lock()
-
-
-def too_few(workers: int, shards: int, slots: int | str) -> ArgumentError:
-    """Return the error for a cluster whose `slots` can't hold so many workers and barrier shards."""
-    wanted = [
-        f"{count} {noun}s" if count > 1 else f"{count} {noun}"
-        for count, noun in ((workers, "worker"), (shards, "barrier shard"))
-        if count
-    ]
-    return ArgumentError(
-        f"{' and '.join(wanted)} need {workers + shards} task slots at once, but the cluster has {slots}; "
-        "ask for fewer, or add executors"
-    )
 
 
 class _Reservation(threading.local):
@@ -44,65 +33,71 @@ class _Reservation(threading.local):
     held = False
 
 
-class Slots:
+class Slots(TaskSlots):
     """An application's task slots, and how many of them this driver's stores and runs have taken.
 
     All workers of a run must be up at once, so two runs that each got half of their slots would deadlock. Runs
     therefore queue here.
     """
 
-    def __init__(self, context: SparkContext) -> None:
-        conf = context.getConf()
-        self._context: SparkContext = weakref.proxy(context)
-        self._master = context.master or ""
-        self.single_jvm = self._master == "local" or self._master.startswith("local[")
-        self.one_machine = self._master.startswith("local")
-        self.dynamic = not self.single_jvm and conf.get("spark.dynamicAllocation.enabled", "").lower() == "true"
-        self.lacks_routes = False  # whether workers have failed to reach each other
-        self._task_cpus = Fraction(conf.get("spark.task.cpus", "1"))
-        self._per_executor = int(conf.get("spark.executor.cores", "0")) // self._task_cpus
-        self._max_executors = int(conf.get("spark.dynamicAllocation.maxExecutors", str(_DEFAULT_MAX_EXECUTORS)))
+    def __init__(self, spark: SparkSession) -> None:
+        super().__init__(Capacity.of(spark))
+        self._context: SparkContext = weakref.proxy(spark.sparkContext)
+        self.one_machine = self.capacity.master.startswith("local")
         self._held_by_shards = 0
         self._reserved = 0  # by runs
         self._freed = threading.Condition()
         self._reservation = _Reservation()
+        self._per_executor = 0  # slots, as last seen
+        self._last_growth = 0, 0.0  # the slots, and when they came to that
 
     @staticmethod
     def of(spark: SparkSession) -> Slots:
         """Return the one instance for the session's application."""
         with _by_context_lock:
             if spark.sparkContext not in _by_context:
-                _by_context[spark.sparkContext] = Slots(spark.sparkContext)
+                _by_context[spark.sparkContext] = Slots(spark)
             return _by_context[spark.sparkContext]
 
     def usable(self) -> int:
-        """Return how many workers could run now, if other runs were done. It is at least 1."""
-        return max(1, self._await(1) - self._held_by_shards)
+        """Count the slots of the executors that have registered."""
+        return max(1, self._registered() - self._held_by_shards)
 
-    def settled(self) -> int:
-        """Return the slots that barrier shards leave free, once a young application's executors have all arrived."""
-        return max(0, self._await(sys.maxsize) - self._held_by_shards)
+    def ceiling(self) -> int:
+        """Go by the properties. Where those don't say, let a young application's executors arrive."""
+        return max(1, self._most(math.inf, _QUIET_SECONDS) - self._held_by_shards)
 
     def any_left(self) -> bool:
         """Say whether barrier shards leave any slot for other jobs."""
         return self._registered() > self._held_by_shards
 
     def check(self, workers: int, shards: int = 0) -> None:
-        """Refuse workers and new barrier shards that could never run beside the barrier shards that there are."""
+        """Count the barrier shards that there are too."""
         if self._reservation.held:
             return
         shards += self._held_by_shards
-        wanted = workers + shards
-        if self.dynamic:
-            total = self._most_by_allocation()
-            if wanted > total:
-                raise too_few(workers, shards, f"{total} at spark.dynamicAllocation.maxExecutors")
-        else:
-            total = self._await(wanted)
-            if wanted > total:
-                raise too_few(workers, shards, total)
+        most = self._most(workers + shards, math.inf)
+        if workers + shards > most:
+            raise self.too_few(workers, shards, most)
 
-    @contextmanager
+    def gather(self, wanted: int, seconds: float) -> int:
+        """Wait for executors to register. A cluster adds them only for tasks that wait, so give it some that sleep."""
+        deadline = time.monotonic() + seconds
+        total = wanted + self._held_by_shards
+        with contextlib.ExitStack() as stack:
+            if self.capacity.elastic and self._registered() < total:
+                stack.callback(self._start_sleeping_tasks(self.capacity.tasks_for(wanted), seconds).cancel)
+            while self._registered() < total and time.monotonic() < deadline and not self.capacity.single_jvm:
+                time.sleep(_LOOK_SECONDS)
+        return min(total, self._registered()) - self._held_by_shards
+
+    def give_back(self) -> None:
+        """Under dynamic allocation, let idle executors go at once, since another application may wait for them."""
+        if self.capacity.dynamic:
+            kept = int(self._context.getConf().get("spark.dynamicAllocation.minExecutors", "0"))
+            spark_internals.remove_idle_executors(self._context, kept)
+
+    @contextlib.contextmanager
     def reserve(self, workers: int, shards: int = 0) -> Iterator[None]:
         """Wait for the slots, and hold them for the block. Stores and runs that this thread starts there use them."""
         if self._reservation.held:
@@ -139,34 +134,38 @@ class Slots:
             self._freed.notify_all()
 
     def _registered(self) -> int:
-        return spark_internals.task_slots(self._context)
+        slots = spark_internals.task_slots(self._context)
+        if slots > self._last_growth[0]:
+            self._last_growth = slots, time.monotonic()
+            self._per_executor = slots // spark_internals.executor_count(self._context)
+        return slots
 
-    def _most_by_allocation(self) -> int:
-        """Return the slots that dynamic allocation could bring."""
-        seen_per_executor = self._registered() // spark_internals.executor_count(self._context)
-        return self._max_executors * max(self._per_executor, seen_per_executor, 1)
+    def _most(self, wanted: float, quiet_seconds: float) -> int:
+        """Return the slots that the cluster may come to have, or at least the `wanted` number."""
+        capacity = self.capacity
+        if self._registered() >= wanted or capacity.single_jvm:
+            return self._registered()
+        if not (self._per_executor or (capacity.per_executor and capacity.slots())):  # Only an executor can tell.
+            self.gather(1, _FIRST_EXECUTOR_SECONDS)
+        if promised := capacity.slots(self._per_executor):
+            return max(promised, self._registered())
+        while (
+            self._registered() < wanted
+            and time.time() < self._context.startTime / 1000 + _REGISTRATION_SECONDS
+            and time.monotonic() < self._last_growth[1] + quiet_seconds
+        ):
+            time.sleep(_LOOK_SECONDS)
+        return self._registered()
 
-    def _await(self, wanted: int) -> int:
-        """Return the slots, after giving the executors of a young application time to bring the `wanted` number."""
-        total = self._registered()
-        while total < wanted and self._more_may_arrive(total):
-            time.sleep(0.1)
-            total = self._registered()
-        return total
+    def _start_sleeping_tasks(self, count: int, seconds: float) -> SparkJob:
+        from pyspark.sql import SparkSession
 
-    def _more_may_arrive(self, total: int) -> bool:
-        if self.single_jvm or self.dynamic:
-            return False
-        if time.time() > self._context.startTime / 1000 + _REGISTRATION_SECONDS:
-            return False
-        requested = self._requested()
-        return requested == 0 or total < requested
+        spark = SparkSession.builder.getOrCreate()  # Any session of the application will do.
 
-    def _requested(self) -> int:
-        """Return the slots that the application has asked for, or 0 if its settings don't say."""
-        if local := re.match(r"local-cluster\[\s*(\d+)\s*,\s*(\d+)", self._master):
-            executors, cores = map(int, local.groups())
-            return executors * (cores // self._task_cpus)
-        conf = self._context.getConf()
-        by_cores = int(conf.get("spark.cores.max", "0")) // self._task_cpus
-        return by_cores or int(conf.get("spark.executor.instances", "0")) * self._per_executor
+        def sleep() -> dict[int, None]:
+            spark.sparkContext.setInterruptOnCancel(True)
+            call = f"java_method('java.lang.Thread', 'sleep', {math.ceil(1000 * seconds)}L)"
+            spark.range(count, numPartitions=count).selectExpr(call).collect()
+            return {}
+
+        return SparkJob(spark, "sparkps: waiting for executors", sleep)

@@ -1,4 +1,4 @@
-"""How the tasks of a stage first find each other, under Spark Connect: through a barrier, or a shared folder.
+"""How the tasks of a stage first find each other, under Spark Connect: through a barrier, or at a rendezvous.
 
 A task's *announcement* has the ports of its servers. That of task 0 also has the store's "secret".
 """
@@ -6,25 +6,22 @@ A task's *announcement* has the ports of its servers. That of task 0 also has th
 from __future__ import annotations
 
 import contextlib
-import hmac
 import json
 import secrets
-import socket
 import time
 from functools import cached_property
 from typing import Any, Protocol
 
-from sparkps.errors import RendezvousError, SparkPSError
-from sparkps.io.directory import Directory
-from sparkps.net.interfaces import address_towards
+from sparkps.errors import LostError, RendezvousError, SparkPSError
+from sparkps.net.link import Address
+from sparkps.net.rendezvous import RendezvousClient
 from sparkps.net.server import LOOPBACK
 from sparkps.settings import Settings
 from sparkps.spark.run.neighbors import Neighbors
 
 Announcement = dict[str, Any]
-_POLL_SECONDS = 0.2
-_ANNOUNCEMENT = "announcement"  # a file's name, as is the next
-_READY = "ready"
+NO_RENDEZVOUS = "a task didn't reach the workers' rendezvous"
+_COPY_SECONDS = 5.0  # for Spark to kill a speculative copy, once the task that it copies has finished
 
 
 class Meeting(Protocol):
@@ -39,8 +36,11 @@ class Meeting(Protocol):
     def exchange(self, rank: int, own: Announcement, seconds: float) -> list[Announcement]:
         """Return the announcements of the tasks that hold shards, each with its "host"."""
 
-    def end(self) -> None:
-        """In any task, remove what the meeting has left. No task may still be to come."""
+    def await_first_attempt(self, rank: int) -> None:
+        """In a later attempt at a task, return once the first can no longer be running."""
+
+    def leave(self) -> None:
+        """Free what this task holds of the meeting, as it ends."""
 
 
 class BarrierMeeting:
@@ -68,51 +68,68 @@ class BarrierMeeting:
         texts = BarrierTaskContext.get().allGather(json.dumps(own))
         return [json.loads(text) | {"host": host} for text, host in zip(texts, hosts, strict=True)]
 
-    def end(self) -> None:
+    def await_first_attempt(self, rank: int) -> None:
+        """Return at once, since Spark copies no task of a barrier stage."""
+
+    def leave(self) -> None:
         """Do nothing."""
 
 
-class FolderMeeting:
-    """A meeting of ordinary tasks, of which only task 0 has a shard. It leaves its announcement in a folder.
+class RendezvousMeeting:
+    """A meeting of so many ordinary tasks, at a `rendezvous_process`. The first `holders` of them have shards.
 
-    The store's secret takes both a number from that file and a key from the query, so neither alone lets anyone in.
-    If the tasks don't all meet, the announcement outlasts task 0. Late ones then find its port closed, and end at once.
+    With `speculation`, a task's second attempt may be a copy of one that is still running.
     """
 
-    def __init__(self, base: str, driver_host: str | None) -> None:
-        self._path = f"{base}/meeting-{secrets.token_hex(8)}"
-        self._driver_host = driver_host
-        self._key = secrets.token_bytes(32)
+    def __init__(self, address: Address, tasks: int, holders: int, speculation: bool) -> None:
+        self._address = address
+        self._tasks = tasks
+        self._holders = holders
+        self._speculation = speculation
+
+    @cached_property
+    def _rendezvous(self) -> RendezvousClient:
+        try:
+            return RendezvousClient(self._address, secrets.token_hex(8))
+        except SparkPSError as error:  # Earlier tasks have met, so its executor may have gone.
+            raise LostError(f"{NO_RENDEZVOUS}: {str(error).partition('. If')[0]}") from None
 
     def interface(self) -> str:
-        """Return the address by which this machine reaches Spark's driver, or else that of its own name."""
-        return address_towards(self._driver_host) if self._driver_host else socket.gethostbyname(socket.gethostname())
+        """Return the address by which this machine reaches the rendezvous."""
+        return self._rendezvous.own_host
 
     def settings_for(self, settings: Settings, shards: int) -> Settings:
         """Return the settings as they are."""
         return settings
 
     def exchange(self, rank: int, own: Announcement, seconds: float) -> list[Announcement]:
-        """Return the announcement of task 0."""
-        folder = Directory(self._path)
-        if rank == 0:
-            folder.create()
-            folder.write(_ANNOUNCEMENT, json.dumps(own | {"host": self.interface()}).encode())
-            folder.write(_READY, b"")
-        deadline = time.monotonic() + seconds
-        while not folder.has(_READY):
-            if time.monotonic() > deadline:
-                raise RendezvousError(
-                    f"task {rank} found no word of task 0 in {folder} within {seconds:g} s "
-                    "(spark.sparkps.meetingTimeout); executors must share that folder, and have a slot for each worker"
-                )
-            time.sleep(_POLL_SECONDS)
-        first = json.loads(folder.read(_ANNOUNCEMENT).to_pybytes())
-        if "secret" in first:
-            first["secret"] = hmac.new(self._key, first["secret"].encode(), "sha256").hexdigest()
-        return [first]
+        """Wait until all tasks are there, and return the holders' announcements. Nothing polls."""
+        rendezvous = self._rendezvous
+        rendezvous.set_if_lost([f"left {rank}"], True)
+        if rank < self._holders:
+            rendezvous.set(f"announcement {rank}", own | {"host": self.interface()})
+        if (came := rendezvous.count_in(self._tasks, seconds)) < self._tasks:
+            raise RendezvousError(
+                f"only {came} of {self._tasks} workers met within {seconds:g} s (spark.sparkps.meetingTimeout); "
+                "each needs a slot, and a route to the others"
+            )
+        return rendezvous.get([f"announcement {holder}" for holder in range(self._holders)])
 
-    def end(self) -> None:
-        """Remove the folder."""
+    def await_first_attempt(self, rank: int) -> None:
+        """Wait until it has left. A copy that failed meanwhile would count against the stage, and end it."""
+        if self._speculation:
+            with contextlib.suppress(SparkPSError):
+                self._rendezvous.get([f"left {rank}"])
+            time.sleep(_COPY_SECONDS)
+
+    def leave(self) -> None:
+        """Close this task's connection, if it has made one."""
+        if "_rendezvous" in vars(self):
+            self._rendezvous.close()
+            del self._rendezvous
+
+    def call_off(self) -> None:
+        """In any task, have the rendezvous end soon, though the stage's tasks never came."""
         with contextlib.suppress(SparkPSError):
-            Directory(self._path).remove()
+            self._rendezvous.set("called off", True)
+        self.leave()

@@ -1,176 +1,235 @@
-"""The client's side of a fit under Spark Connect: one query, whose tasks do it all. `stage` has their side."""
+"""The client's side of a fit or a run under Spark Connect: one query, whose tasks do it all. `stage` has their side."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import itertools
+import math
 import pickle
-import re
+import threading
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
-from sparkps import errors
 from sparkps.client import checkpoints
 from sparkps.errors import (
     ArgumentError,
     DataError,
     LostError,
+    RendezvousError,
+    RouteError,
     ShardLostError,
     SparkPSError,
     UnreachableError,
     WorkerError,
 )
 from sparkps.io.directory import Directory
+from sparkps.report.accumulators import add_from_workers
+from sparkps.report.progress import Progress
 from sparkps.report.run_record import RunRecord
 from sparkps.settings import Settings
-from sparkps.spark.cluster.cancellation import cancellable
-from sparkps.spark.cluster.failures import NO_ROUTE, first_line, is_loss
-from sparkps.spark.cluster.packages import diagnose, guarded
+from sparkps.spark.cluster.failures import NO_ROUTE, idle_kill
+from sparkps.spark.cluster.packages import guarded
+from sparkps.spark.cluster.properties import is_true, property_of, seconds_of
+from sparkps.spark.cluster.queries import CHUNK, collected, in_task
 from sparkps.spark.cluster.sessions import Broadcast
-from sparkps.spark.connect.meetings import BarrierMeeting, FolderMeeting, Meeting
-from sparkps.spark.connect.stage import STAGE_ERROR, DriverFunction, FitStage, StageResult
-from sparkps.spark.run import sizing
+from sparkps.spark.connect import rendezvous_process
+from sparkps.spark.connect.meetings import NO_RENDEZVOUS, BarrierMeeting, Meeting, RendezvousMeeting
+from sparkps.spark.connect.slots import ConnectSlots
+from sparkps.spark.connect.stage import DriverFunction, FitStage, StageResult
 from sparkps.spark.run.claims import RUN_PREFIX
-from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop
+from sparkps.spark.run.retries import MAX_MEETINGS, RestartScope, Retry, RetryLoop, back_off, meeting_seconds
 from sparkps.spark.run.sizing import Sizes
+from sparkps.spark.storage.connect import load_on_the_client
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-CHUNK = 2 << 20  # bytes in a row. Connect can't cut a row to fit its messages.
+_IDLE_PREFIXES = ("spark.sql.execution.pyspark.udf.", "spark.python.worker.")  # The first overrides the second.
 
 
-def fit(
-    driver_function: DriverFunction,
-    rows: DataFrame,
-    rows_hash: str,
-    sizes: Sizes,
-    settings: Settings,
-    folder: str | None = None,
-) -> tuple[RunRecord, Any]:
-    """Run a fit as one stage, and return its record and its result. `rows` has a partition for each worker.
+class NoRowsError(DataError):
+    """Spark has proved a frame empty, and has run no task."""
 
-    Any loss ends the shards too, so the whole stage runs again: from a checkpoint in `folder`, or else from the start.
-    """
-    spark = rows.sparkSession
-    speculative = sizes.workers == 1 and sizing.speculates_alone(spark)
-    try:
-        broadcast = Broadcast(spark, driver_function)
-    except (pickle.PicklingError, TypeError) as error:
-        raise ArgumentError(f"the model and its functions can't be sent to the workers: {error}") from error
-    retries = RetryLoop(settings, RestartScope.ALL)
 
-    def attempt(_: RestartScope) -> tuple[RunRecord, Any] | Retry:
-        opened = time.perf_counter_ns()
-        stage = FitStage(sizes.workers, sizes.shards, settings, rows_hash, _meeting(spark, sizes, folder), speculative)
+class Query(NamedTuple):
+    """A fit or a run as one stage. `rows` has a partition for each worker."""
+
+    name: str
+    driver_function: DriverFunction
+    rows: DataFrame
+    rows_hash: str
+    sizes: Sizes
+    settings: Settings
+    folder: Directory | None = None  # for checkpoints
+    may_shrink: bool = False  # as in `Launch`
+
+    def run(self) -> tuple[RunRecord, Any]:
+        """Return the record and the result. Raise a `RouteError` if the workers can't find or reach each other.
+
+        Any loss ends the shards too, so the whole stage runs again: from a checkpoint, or else from the start.
+        """
+        spark = self.rows.sparkSession
         try:
-            with _ended_on_failure(spark, stage.meeting):
-                result = _run_stage(stage, broadcast, rows)
-        except (LostError, ShardLostError) as loss:
-            return Retry(loss, _saved_steps(spark, folder))
-        return _on_this_clock(result, opened)._replace(recoveries=retries.recoveries), result.value
+            broadcast = Broadcast(spark, self.driver_function)
+        except (pickle.PicklingError, TypeError) as error:
+            raise ArgumentError(f"the model and its functions can't be sent to the workers: {error}") from error
+        retries = RetryLoop(self.settings, RestartScope.ALL)
+        slots = ConnectSlots.of(spark)
+        failed_meetings = itertools.count(1)
 
-    return retries.run(attempt)
+        def attempt(_: RestartScope) -> tuple[RunRecord, Any] | Retry:
+            self._gather_slots(slots)
+            opened = time.perf_counter_ns()
+            try:
+                result = self._run_stage(slots, broadcast)
+            except SparkPSError as error:
+                slots.forget()
+                return self._after(error, slots, (time.perf_counter_ns() - opened) / 1e9, failed_meetings)
+            for terms in result.added:
+                add_from_workers("", terms)
+            return _on_this_clock(result, opened)._replace(recoveries=retries.recoveries), result.value
+
+        return retries.run(attempt)
+
+    def _gather_slots(self, slots: ConnectSlots) -> None:
+        """Wait for a slot for each worker. Between two waits, idle executors may go to another application."""
+        workers = self.sizes.workers
+        for failures in itertools.count(1):
+            is_last = failures == MAX_MEETINGS or self.may_shrink or not slots.capacity.elastic
+            seconds = meeting_seconds(self.settings, is_last)
+            if (came := slots.gather(workers, seconds)) == workers:
+                return
+            if is_last:
+                raise slots.shortage(workers, came, seconds)
+            back_off(self.settings, failures, _idle_seconds(self.rows.sparkSession))
+
+    def _after(self, error: SparkPSError, slots: ConnectSlots, seconds: float, meetings: Iterator[int]) -> Retry:
+        """Return how to go on after a stage has failed in so many seconds, or raise."""
+        spark = self.rows.sparkSession
+        several = self.sizes.workers > 1
+        message = str(error)
+        if several and slots.has_barriers and type(error) is WorkerError and _is_about_barriers(message):
+            slots.has_barriers = False
+            return Retry()
+        if several and type(error) is UnreachableError and NO_ROUTE in message:
+            raise RouteError(f"a task {message.partition('. If')[0]}") from None
+        if several and (type(error) is RendezvousError or NO_RENDEZVOUS in message):
+            if next(meetings) == MAX_MEETINGS - 1:
+                raise RouteError(message) from None
+            return Retry()
+        if not isinstance(error, LostError | ShardLostError):
+            raise error
+        if seconds >= _idle_kill_seconds(spark):  # Spark's next try of the task hides why the first one died.
+            raise idle_kill() from None
+        return Retry(error, self._saved_steps())
+
+    def _run_stage(self, slots: ConnectSlots, driver_function: Broadcast) -> StageResult:
+        spark = self.rows.sparkSession
+        workers, shards, *_ = self.sizes
+        speculation = is_true(spark, "spark.speculation")
+        meeting: Meeting = BarrierMeeting()
+        if workers > 1 and not slots.has_barriers:
+            address = rendezvous_process.start(spark, self.settings)
+            meeting = RendezvousMeeting(address, workers, min(workers, shards), speculation)
+        # Spark copies a stage's only task only under a limit on a task's duration.
+        is_copied = workers == 1 and speculation and property_of(spark, "spark.speculation.task.duration.threshold")
+        stage = FitStage(workers, shards, self.settings, self.rows_hash, meeting, bool(is_copied))
+        query = self.rows.mapInArrow(guarded(partial(_work, stage, driver_function)), "chunk binary", stage.is_barrier)
+        with _called_off_on_failure(spark, meeting), _showing_tasks(spark, self.name, self.settings.progress):
+            chunks = collected(query, "the workers' job")["chunk"]
+            if not len(chunks):
+                raise NoRowsError("there are no rows to train on")
+        outcome: StageResult | SparkPSError = load_on_the_client(spark, b"".join(chunks.to_pylist()))
+        if isinstance(outcome, SparkPSError):
+            raise outcome
+        return outcome
+
+    def _saved_steps(self) -> list[str] | None:
+        """Return the steps that the runs in the folder have saved, or None if that is unknown."""
+        if self.folder is None:
+            return []
+        try:
+            return in_task(self.rows.sparkSession, partial(_steps_in, self.folder), "the look at the checkpoints")
+        except SparkPSError:  # The cluster may still be recovering, and maxRecoveries bounds the tries all the same.
+            return None
 
 
-def _meeting(spark: SparkSession, sizes: Sizes, folder: str | None) -> Meeting:
-    """Return how the tasks of a new stage find each other. Spark has no barrier stage under dynamic allocation."""
-    if sizes.workers == 1 or not sizing.is_true(spark, "spark.dynamicAllocation.enabled"):
-        return BarrierMeeting()
-    if folder is None or sizes.placement != "workers" or sizing.is_true(spark, "spark.speculation"):
-        raise ArgumentError(
-            "under Spark Connect with dynamic allocation, several workers find each other in the checkpoint folder. "
-            "So set checkpointDir, and leave the placement, the number of shards and BSP as they are, with "
-            "spark.speculation off; or set spark.dynamicAllocation.enabled=false"
-        )
-    return FolderMeeting(folder, sizing.property_of(spark, "spark.driver.host"))
+def _work(stage: FitStage, driver_function: Broadcast, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Do a task's part. Task 0 yields the pickled outcome, in chunks."""
+    from pyspark import cloudpickle
 
-
-def _run_stage(stage: FitStage, driver_function: Broadcast, rows: DataFrame) -> StageResult:
-    def work(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        from pyspark import cloudpickle
-
-        outcome = stage.run_task(driver_function.read, batches)
-        if outcome is None:
-            return
+    outcome = stage.run_task(driver_function.read, batches)
+    if outcome is not None:
         pickled = cloudpickle.dumps(outcome)
         for start in range(0, len(pickled), CHUNK):
             yield pa.RecordBatch.from_arrays([pa.array([pickled[start : start + CHUNK]], pa.binary())], ["chunk"])
 
-    query = rows.mapInArrow(guarded(work), "chunk binary", barrier=stage.is_barrier)
-    chunks = collected(query, "the workers' job")["chunk"]
-    if not len(chunks):  # Spark proved the frame empty, and ran no task.
-        raise DataError("there are no rows to train on")
-    outcome: StageResult | SparkPSError = pickle.loads(b"".join(chunks.to_pylist()))
-    if isinstance(outcome, SparkPSError):
-        raise _with_advice(outcome)
-    return outcome
+
+def _steps_in(base: Directory) -> list[str]:
+    saved = []
+    for name in base.names():
+        checkpoint = checkpoints.latest(base / name) if name.startswith(RUN_PREFIX) else None
+        if checkpoint and checkpoint.resume_state:
+            saved.append(f"{name} {checkpoint.resume_state.steps}")
+    return saved
 
 
 @contextlib.contextmanager
-def _ended_on_failure(spark: SparkSession, meeting: Meeting) -> Iterator[None]:
-    """Have a task remove the meeting's folder if the block fails, since task 0 does so only once all have met."""
-
-    def end(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        meeting.end()
-        yield from batches
-
+def _called_off_on_failure(spark: SparkSession, meeting: Meeting) -> Iterator[None]:
+    """End a rendezvous if the block fails, since no task may have come to it."""
     try:
         yield
-    except SparkPSError:
-        if isinstance(meeting, FolderMeeting):
-            with contextlib.suppress(SparkPSError):
-                collected(spark.range(1, numPartitions=1).mapInArrow(guarded(end), "id long"), "the clean-up")
+    except (SparkPSError, KeyboardInterrupt):
+        if isinstance(meeting, RendezvousMeeting):
+            # It may have to wait for a slot, and the user must not.
+            threading.Thread(target=_call_off, args=(spark, meeting), name="calling off", daemon=True).start()
         raise
 
 
-def _saved_steps(spark: SparkSession, folder: str | None) -> list[str] | None:
-    """Return the steps that the runs in a folder have saved, or None if that is unknown. Only tasks may reach it."""
-    if folder is None:
-        return []
-
-    def look(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        base = Directory(folder)
-        saved = []
-        for name in base.names():
-            checkpoint = checkpoints.latest(base / name) if name.startswith(RUN_PREFIX) else None
-            if checkpoint and checkpoint.resume_state:
-                saved.append(f"{name} {checkpoint.resume_state.steps}")
-        yield pa.RecordBatch.from_arrays([pa.array(saved, pa.string())], ["saved"])
-
-    query = spark.range(1, numPartitions=1).mapInArrow(guarded(look), "saved string")
-    try:
-        return list(collected(query, "the look at the checkpoints")["saved"].to_pylist())
-    except SparkPSError:  # The cluster may still be recovering, and maxRecoveries bounds the tries all the same.
-        return None
+def _call_off(spark: SparkSession, meeting: RendezvousMeeting) -> None:
+    with contextlib.suppress(Exception):  # The session may have ended, and the rendezvous ends by itself in the end.
+        in_task(spark, meeting.call_off, "the clean-up")
 
 
-def collected(frame: DataFrame, what: str) -> pa.Table:
-    """Return a query's rows. Ctrl-C stops its tasks too. A failure is one short error, which says `what` failed."""
-    from pyspark.errors import PySparkException
+@contextlib.contextmanager
+def _showing_tasks(spark: SparkSession, name: str, enabled: bool) -> Iterator[None]:
+    """Show the progress of this thread's query, in a client that is told of it."""
+    thread = threading.get_ident()
 
-    with cancellable(frame.sparkSession):
-        try:
-            return frame.toArrow()
-        except PySparkException as error:
-            raise _error_of(str(error).partition("\nJVM stacktrace:")[0], what) from None
+    def show(stages: Any, inflight_tasks: int, operation_id: str | None, done: bool) -> None:
+        if stages and threading.get_ident() == thread:
+            last = max(stages, key=lambda stage: stage.stage_id)
+            progress.of_tasks(inflight_tasks, last.num_completed_tasks, last.num_tasks)
 
-
-def _error_of(message: str, what: str) -> SparkPSError:
-    """Return the error to raise for Spark's message about a failed query."""
-    if ours := re.search(f"{STAGE_ERROR}({{.*}})", message):
-        return _with_advice(errors.rebuild(json.loads(ours[1])))
-    kind = LostError if is_loss(message) else WorkerError
-    return diagnose(message) or kind(f"{what} failed: {first_line(message)}")
+    with Progress(name, enabled) as progress, contextlib.ExitStack() as stack:
+        if enabled and hasattr(type(spark), "registerProgressHandler"):  # from Spark 4 on
+            spark.registerProgressHandler(show)
+            stack.callback(spark.removeProgressHandler, show)
+        yield
 
 
-def _with_advice(error: SparkPSError) -> SparkPSError:
-    if NO_ROUTE in str(error) and type(error) is UnreachableError:
-        return UnreachableError(f"a task {error}. Where tasks can't reach each other at all, use one worker")
-    return error
+def _is_about_barriers(message: str) -> bool:
+    """Say whether Spark has refused a barrier stage, as it does under a dynamic allocation that it doesn't show."""
+    return any(words in message.lower() for words in ("barrier execution mode", "barrier mode"))
+
+
+def _idle_seconds(spark: SparkSession) -> float:
+    """Return after how long dynamic allocation removes an idle executor."""
+    return seconds_of(spark, "spark.dynamicAllocation.executorIdleTimeout", "60s")
+
+
+def _idle_kill_seconds(spark: SparkSession) -> float:
+    """Return after how long Spark kills a Python task that has returned nothing."""
+
+    def first(name: str) -> str:
+        return next((prefix + name for prefix in _IDLE_PREFIXES if property_of(spark, prefix + name)), name)
+
+    seconds = seconds_of(spark, first("idleTimeoutSeconds"), "0")
+    return seconds if seconds and is_true(spark, first("killOnIdleTimeout")) else math.inf
 
 
 def _on_this_clock(result: StageResult, opened: int) -> RunRecord:

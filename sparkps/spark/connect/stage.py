@@ -1,4 +1,4 @@
-"""A whole fit inside the tasks of one stage. Each has a worker, and task 0 does the driver's part too.
+"""A whole fit or run inside the tasks of one stage. Each has a worker, and task 0 does the driver's part too.
 
 The tasks find each other at a meeting. From then on they use a rendezvous in task 0:
 
@@ -15,7 +15,6 @@ that, and calls its shards directly.
 from __future__ import annotations
 
 import contextlib
-import json
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -30,14 +29,14 @@ from sparkps.net.rendezvous import RendezvousClient, RendezvousServer
 from sparkps.report.run_record import RunRecord
 from sparkps.settings import Settings
 from sparkps.spark.cluster.jobs import Job, TaskFunction
+from sparkps.spark.cluster.queries import stage_error
 from sparkps.spark.connect.meetings import BarrierMeeting, Meeting
 from sparkps.spark.connect.stage_shards import StageShards
-from sparkps.spark.parameter_store import ParameterStore
 from sparkps.spark.run.launch import RunningWorkers
+from sparkps.spark.run.table_store import TableStore
 
 # It runs a fit in a store, on so many workers, and returns the run's record and the fit's result.
-DriverFunction = Callable[[ParameterStore, RunningWorkers, int], tuple[RunRecord, Any]]
-STAGE_ERROR = "sparkps ends the stage: "  # and then an error, as JSON
+DriverFunction = Callable[[TableStore, RunningWorkers, int], tuple[RunRecord, Any]]
 _TRIES = 2  # The second is for workers that have found no routes to each other, before they read any row.
 _LEAVING_SECONDS = 2.0  # for the workers of a failed fit
 
@@ -48,6 +47,7 @@ class StageResult(NamedTuple):
     record: RunRecord
     value: Any
     since_opened: int  # nanoseconds from the run's opening to the end of task 0
+    added: list[dict[str, Any]]  # to the client's metrics, by each worker
 
 
 class FitStage(NamedTuple):
@@ -73,19 +73,27 @@ class FitStage(NamedTuple):
 
         context = TaskContext.get()
         assert context is not None
-        rank = context.partitionId()
-        if context.attemptNumber() and not self.speculative:  # Spark's own tries would multiply the client's.
+        try:
+            return self._run_attempt(context.partitionId(), context.attemptNumber(), load_driver_function, batches)
+        finally:
+            self.meeting.leave()
+
+    def _run_attempt(
+        self, rank: int, attempt: int, load: Callable[[], DriverFunction], batches: Iterator[pa.RecordBatch]
+    ) -> StageResult | SparkPSError | None:
+        if attempt and not self.speculative:  # Spark's own tries would multiply the client's.
             loss = LostError("the worker's task died; its first attempt in Spark's UI shows how")
-            if self.workers > 1:  # The other tasks may be waiting for this one.
-                raise _stage_error(loss)
-            return loss
+            if self.workers == 1:
+                return loss
+            self.meeting.await_first_attempt(rank)
+            raise stage_error(loss)  # The other tasks may be waiting for this one.
         try:
             shards = StageShards(rank, self.workers, self.shards, self.settings, self.meeting)
         except SparkPSError as error:
             return error if rank == 0 else None
         with contextlib.closing(shards):
             if rank == 0:
-                return self._drive(shards, load_driver_function, batches)
+                return self._drive(shards, load, batches)
             self._work(shards, rank, batches)
             return None
 
@@ -98,25 +106,26 @@ class FitStage(NamedTuple):
             if not (self.is_barrier or shards.rendezvous.wait(_keys("ready", self.workers), seconds)):
                 return RendezvousError(
                     f"the {self.workers} workers didn't all meet within {seconds:g} s (spark.sparkps.meetingTimeout); "
-                    "each needs a slot, the checkpoint folder, and a route to the others"
+                    "each needs a slot, and a route to the others"
                 )
             with _ending_the_stage():
                 _check_routes(shards)
                 _gather(shards.rendezvous, "ready", self.workers)
-            self.meeting.end()
-        store = _StageStore(shards)
+        store = TableStore(None, "barrier", shards)
+        added: list[dict[str, Any]] = []
+        store.launcher.add_to_metrics = lambda _, terms: added.append(terms)
         workers = _StageWorkers(self, shards.rendezvous, batches)
         try:
             record, value = load_driver_function()(store, workers, self.workers)
         except Exception as error:
             plain = errors.rebuild(errors.describe(error))
             if workers.job and not workers.job.wait(_LEAVING_SECONDS):  # Only a failed task makes Spark stop the rest.
-                raise _stage_error(plain) from None
+                raise stage_error(plain) from None
             return plain
         finally:
             with contextlib.suppress(SparkPSError):
                 store.close()
-        return StageResult(record, value, time.perf_counter_ns() - record.opened)
+        return StageResult(record, value, time.perf_counter_ns() - record.opened, added)
 
     def _work(self, shards: StageShards, rank: int, batches: Iterator[pa.RecordBatch]) -> None:
         """Do the part of any other task: run a worker, then wait until task 0 is done with this task's shards."""
@@ -127,7 +136,7 @@ class FitStage(NamedTuple):
             rendezvous = RendezvousClient(shards.rendezvous_address, f"task {rank}")
         except SparkPSError as error:
             if self.is_barrier:
-                raise _stage_error(error) from None
+                raise stage_error(error) from None
             return  # Task 0 says that the workers didn't meet, while a failed task would pass for a lost one.
         with contextlib.closing(rendezvous):
             rendezvous.set_if_lost([ready, *outcomes], LostError(f"task {rank} lost its connection to task 0"))
@@ -162,25 +171,13 @@ def _gather(rendezvous: RendezvousServer, name: str, tasks: int) -> list[Any]:
     return values
 
 
-def _stage_error(error: SparkPSError) -> RuntimeError:
-    """Return what a task raises to fail the stage, so that the client can rebuild `error` from Spark's message."""
-    return RuntimeError(STAGE_ERROR + json.dumps(errors.describe(error)))
-
-
 @contextlib.contextmanager
 def _ending_the_stage() -> Iterator[None]:
     """Fail the stage for an error in the block, since the other tasks are waiting and can't be told."""
     try:
         yield
     except SparkPSError as error:
-        raise _stage_error(error) from None
-
-
-class _StageStore(ParameterStore):
-    """A store without a session, on the shards that the stage's tasks have started."""
-
-    def __init__(self, shards: StageShards) -> None:
-        self._open(None, "barrier", shards)
+        raise stage_error(error) from None
 
 
 class _StageWorkers(RunningWorkers):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sparkps import spark_internals
 from sparkps.spark.cluster.sessions import is_frame
 from sparkps.spark.data.fingerprints import row_hash
+from sparkps.spark.data.survey import Survey
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -86,20 +87,23 @@ def _by_hash(frame: DataFrame, workers: int) -> DataFrame:
 def _whole_partitions(frame: DataFrame, workers: int) -> DataFrame:
     from pyspark.sql import functions as F
 
-    partitions = count_whole_partitions(frame)
-    in_order = not spark_internals.ends_in_shuffle(frame)
-    if partitions == workers and in_order:
-        return frame
     names = [f"c{index}" for index in range(len(frame.columns))]  # The frame's own may repeat.
     named = frame.toDF(*names)
-    if partitions == workers:
-        return named.sortWithinPartitions(row_hash(named)).toDF(*frame.columns)
-
-    by_key = spark_internals.ends_in_shuffle_by_key(frame)
-    may_hide_a_shuffle = partitions is None or spark_internals.is_cached(frame)
-    if not by_key and may_hide_a_shuffle and spark_internals.has_shuffle_by_key(frame):
-        by_key = True  # What follows the shuffle, such as a UDF or a window, may keep its partitions.
-        in_order = False
+    if spark_internals.is_connect(frame):  # It shows no number of partitions, and empty ones can't be counted.
+        plan = spark_internals.plan_text(frame)
+        partitions: int | None = len(Survey(frame).counts)
+        by_key = "RepartitionByExpression" in plan
+        in_order = "Exchange" not in plan
+    else:
+        partitions = count_whole_partitions(frame)
+        in_order = not spark_internals.ends_in_shuffle(frame)
+        if partitions == workers:
+            return frame if in_order else named.sortWithinPartitions(row_hash(named)).toDF(*frame.columns)
+        by_key = spark_internals.ends_in_shuffle_by_key(frame)
+        may_hide_a_shuffle = partitions is None or spark_internals.is_cached(frame)
+        if not by_key and may_hide_a_shuffle and spark_internals.has_shuffle_by_key(frame):
+            by_key = True  # What follows the shuffle, such as a UDF or a window, may keep its partitions.
+            in_order = False
     if (partitions or 0) < workers and not by_key:
         return named.repartition(workers).sortWithinPartitions(row_hash(named)).toDF(*frame.columns)
 

@@ -36,12 +36,18 @@ class CheckpointManager:
     """
 
     def __init__(
-        self, client: Client, table_serials: Iterator[int], restart_shards: Callable[[], None], base: Directory
+        self,
+        client: Client,
+        table_serials: Iterator[int],
+        restart_shards: Callable[[], None],
+        base: Directory,
+        note: claims.SizeNote | None = None,
     ) -> None:
         self._client = client
         self._table_serials = table_serials
         self._restart_shards = restart_shards
         self._base = base
+        self._note = note
         self._claim: claims.Claim | None = None
         self._fingerprint = ""
         self._keeps_start = False
@@ -115,12 +121,12 @@ class CheckpointManager:
         self._saved_at = saved_at
         self._schedule.taken(time.monotonic() - started)
 
-    def begin_for_workers(self) -> str | None:
+    def begin_for_workers(self) -> Directory | None:
         """Return a new folder for the workers' files, or None if it can't be made."""
         with _survived():
             self._keep_own_folder()
             self._draft = checkpoints.Draft(self._home)
-        return self._draft.folder.path if self._draft else None
+        return self._draft.folder if self._draft else None
 
     def finish_for_workers(self, snapshot: dict[str, Any]) -> None:
         """Make the workers' files count. `snapshot` is as `protocol.loan_status` gives it."""
@@ -178,6 +184,8 @@ class CheckpointManager:
     def _claim_folder(self, take_over: bool) -> None:
         self._claim = claims.Claim(self._base, self._fingerprint, take_over)
         self._home.write(self._marker, b"")
+        if self._note:
+            self._note.write(self._home)
 
     def _keep_own_folder(self) -> None:
         """Move to a new folder if another application has taken this one for dead, as after a long pause."""

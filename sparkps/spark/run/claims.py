@@ -7,9 +7,11 @@ compared. An owner that was merely paused finds another token there, and neither
 
 import contextlib
 import itertools
+import json
 import secrets
 import threading
 import time
+from typing import NamedTuple
 
 from sparkps import source
 from sparkps.errors import DataError, StorageError
@@ -19,6 +21,8 @@ RUN_PREFIX = "run-"  # of the name of each run's folder
 _OWNER_FILE = "owner"
 _HEARTBEAT_FILE = "pulse"
 _VERSION_FILE = "version"
+_WORKERS_FILE = "workers.json"
+_RELEASED = b"released"  # in place of a token
 _HEARTBEAT_SECONDS = 1.0
 _MISSED_HEARTBEATS = 4
 _in_use: set[str] = set()  # the folders that this process owns
@@ -63,9 +67,10 @@ class Claim:
                 if not self.holds():
                     return
                 if remove:
+                    self.folder.delete(_OWNER_FILE)  # No one takes over what an interruption leaves of it then.
                     self.folder.remove()
                 else:
-                    self.folder.write(_OWNER_FILE, b"")
+                    self.folder.write(_OWNER_FILE, _RELEASED)
         finally:
             _in_use.discard(self.folder.path)
 
@@ -76,6 +81,28 @@ class Claim:
             with contextlib.suppress(StorageError):
                 if self.holds():
                     self.folder.write(_HEARTBEAT_FILE, f"{self._token} {count}".encode())
+
+
+class SizeNote(NamedTuple):
+    """The number of workers that a fit has chosen for itself, which the same fit needs in order to resume."""
+
+    fit: str  # a hash of what is quickly known of the fit and its rows
+    workers: int
+
+    def write(self, folder: Directory) -> None:
+        """Leave the note in a run's folder."""
+        folder.write(_WORKERS_FILE, json.dumps({"version": 1, "fit": self.fit, "workers": self.workers}).encode())
+
+
+def noted_workers(base: Directory, fit: str) -> int | None:
+    """Return the most workers that such a fit has noted in a folder under `base` that can still be resumed."""
+    found = []
+    for folder in (base / name for name in base.names() if name.startswith(RUN_PREFIX)):
+        with contextlib.suppress(StorageError, ValueError):  # Its owner may be writing or removing it.
+            note = json.loads(_content(folder, _WORKERS_FILE) or b"{}")
+            if note.get("fit") == fit and _content(folder, _VERSION_FILE) == source.HASH.encode():
+                found += [note["workers"]] if folder.has(_OWNER_FILE) else []
+    return max(found, default=None)
 
 
 def of_other_versions(base: Directory) -> list[Directory]:
@@ -93,7 +120,7 @@ def of_other_versions(base: Directory) -> list[Directory]:
 def _abandoned(folders: list[Directory]) -> list[Directory]:
     """Return the folders that were released, or else wait, and return those whose owners give no sign of life."""
     signs = {folder: _signs(folder) for folder in folders if folder.path not in _in_use}
-    released = [folder for folder, (owner, _) in signs.items() if owner == b""]
+    released = [folder for folder, (owner, _) in signs.items() if owner == _RELEASED]
     if released:
         return released
     silent = [folder for folder, (owner, _) in signs.items() if owner is not None]

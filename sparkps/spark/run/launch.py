@@ -5,8 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import itertools
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sparkps.client.assignment import Assignment
@@ -14,12 +13,14 @@ from sparkps.client.client import Client
 from sparkps.client.worker import Work
 from sparkps.errors import ClosedError, ShardLostError, UnreachableError, require
 from sparkps.io.directory import Directory
+from sparkps.report.accumulators import add_from_workers
 from sparkps.settings import Settings
 from sparkps.spark.cluster.jobs import Job, SparkJob, TaskFunction, ThreadJob, on_partitions
 from sparkps.spark.cluster.sessions import is_frame, is_rdd
 from sparkps.spark.data import digests
 from sparkps.spark.data.partitioning import with_fixed_partitioning
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
+from sparkps.spark.run.claims import SizeNote
 from sparkps.spark.run.placement import ShardGroup
 from sparkps.store import protocol
 
@@ -64,6 +65,7 @@ class Launcher:
         self.client = Client(shards.address, shards.local, "driver")
         self.job_serials = itertools.count()
         self.table_serials = itertools.count()
+        self.add_to_metrics: Callable[[str, dict[str, Any]], None] = add_from_workers  # what a run's worker has added
         self._shards = shards
 
     @property
@@ -138,12 +140,12 @@ class Launcher:
             self.client.move(self._shards.address, self._shards.local)
 
     def checkpoint_manager(
-        self, path: str | os.PathLike[str] | None
+        self, folder: Directory | None, note: SizeNote | None = None
     ) -> contextlib.AbstractContextManager[CheckpointManager | None]:
         """Return a `with` block that gives the manager of one run's checkpoints in a folder, or None without one."""
-        if path is None:
+        if folder is None:
             return contextlib.nullcontext()
-        return CheckpointManager(self.client, self.table_serials, self.restart_shards, Directory(path))
+        return CheckpointManager(self.client, self.table_serials, self.restart_shards, folder, note)
 
 
 def name_of(work: Work) -> str:

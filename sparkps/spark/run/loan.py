@@ -7,6 +7,7 @@ from sparkps.spark.run.checkpoint_manager import CheckpointManager
 from sparkps.spark.run.launch import Launcher
 from sparkps.spark.run.snapshot_schedule import SnapshotSchedule
 from sparkps.store import protocol
+from sparkps.store.functions import pack
 
 _BYTES_A_SECOND = 200e6  # at which a first snapshot is expected to go
 _PROBE_SECONDS = 5.0  # for a worker to reach another, where the store's shard could stand in
@@ -67,8 +68,9 @@ class Loan:
             self._launcher.ask_coordinator(protocol.end_loan(generation, succeeded))
 
     def _request(self, generation: str) -> None:
-        path = self._checkpoints.begin_for_workers() if self._checkpoints else None
-        if path or not self._checkpoints:
-            self._is_requested = self._launcher.ask_coordinator(protocol.request_snapshot(generation, path))
+        folder = self._checkpoints.begin_for_workers() if self._checkpoints else None
+        if folder or not self._checkpoints:
+            request = protocol.request_snapshot(generation, pack(folder) if folder else None)
+            self._is_requested = self._launcher.ask_coordinator(request)
         if not self._is_requested:
             self._schedule.taken(0.0)

@@ -27,6 +27,7 @@ from sparkps.spark.cluster.failures import NO_ROUTE, first_line, is_loss, messag
 from sparkps.spark.cluster.jobs import SparkJob
 from sparkps.spark.cluster.package_reports import reporting
 from sparkps.spark.cluster.packages import diagnose
+from sparkps.spark.cluster.properties import executor_memory
 from sparkps.spark.cluster.sessions import property_names
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.run.neighbors import Neighbors
@@ -51,6 +52,7 @@ def settings_of(spark: SparkSession | None, overrides: Mapping[str, Any] | None 
     check_names(names)
     properties = {name: spark.conf.get(name) for name in names if name.startswith(PREFIX)}
     settings = Settings.parse({**properties, **(overrides or {})})
+    settings = replace(settings, executor=executor_memory(spark))
     for name in SPARK_ENCRYPTION:
         if name in names and str(spark.conf.get(name)).strip().lower() == "true":
             return replace(settings, encrypted_by=name)
@@ -82,10 +84,10 @@ def note_missing_routes(spark: SparkSession | None, error: SparkPSError) -> None
         Slots.of(spark).lacks_routes = True
 
 
-def resolve(spark: SparkSession | None, placement: str, shards: int) -> str:
+def resolve(spark: SparkSession | None, placement: str, shards: int, slots: int | None = None) -> str:
     """Return "driver", "barrier" or "workers" for the placement that the user has asked of a store.
 
-    "auto" is "barrier" where several shards would share the driver's GIL and link, and slots are plenty.
+    "auto" is "barrier" where several shards would share the driver's GIL and link, and `slots` are plenty.
     """
     check(placement)
     if placement == "workers":
@@ -93,12 +95,12 @@ def resolve(spark: SparkSession | None, placement: str, shards: int) -> str:
     if spark is None:
         require(placement != "barrier", 'placement="barrier" needs a Spark session')
         return "driver"
-    slots = Slots.of(spark)
+    cluster = Slots.of(spark)
     if placement == "auto":
-        can_spread = shards > 1 and not slots.one_machine and not slots.dynamic
-        return "barrier" if can_spread and SLOTS_A_SHARD * shards <= slots.usable() else "driver"
+        can_spread = shards > 1 and not cluster.one_machine and not cluster.capacity.elastic
+        return "barrier" if can_spread and SLOTS_A_SHARD * shards <= (slots or cluster.ceiling()) else "driver"
     require(
-        placement == "driver" or not slots.dynamic,
+        placement == "driver" or not cluster.capacity.dynamic,
         'placement="barrier" needs spark.dynamicAllocation.enabled=false; or use placement="workers"',
     )
     return placement
@@ -189,6 +191,10 @@ class Shards:
         # New shards may have the old ones' ports, so they get a new secret, which keeps the old ones' handles out.
         self._secret = secrets.token_bytes(32)
         if self._spark is not None and self._slots:
+            seconds = self._settings.meeting_timeout
+            wanted = self._count - self._held_slots  # Spark would refuse the stage, and ask again only much later.
+            if (came := self._slots.gather(wanted, seconds)) < wanted:
+                raise self._slots.shortage(wanted, came, seconds)
             return BarrierHosts(self._spark, self._count, self._secret, self._settings)
         interface, host = _driver_addresses(self._spark, self._settings)
         kind = ProcessHosts if self._processes else ThreadHosts

@@ -15,6 +15,8 @@ A loss that is beyond a loop's scope is raised as it is, for the loop around it.
 import contextlib
 import enum
 import logging
+import random
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -25,6 +27,8 @@ from sparkps.settings import Settings
 Result = TypeVar("Result")
 LossError = LostError | ShardLostError
 _log = logging.getLogger("sparkps")
+MAX_MEETINGS = 3  # tries to get all workers up at once
+_MAX_BACK_OFF_SECONDS = 10.0  # after the first of those
 _MAX_LOSSES_AT_ONE_POINT = 3  # So many have more to do with the work than with luck.
 
 
@@ -93,6 +97,17 @@ class RetryLoop:
         self.recoveries += 1
         summary = str(loss).partition("\n")[0]
         _log.warning("sparkps: recovering, %d of %d: %s", self.recoveries, self._budget, summary)
+
+
+def meeting_seconds(settings: Settings, is_last: bool) -> float:
+    """Return how long to wait for slots. Of two applications that each hold half, one must give up first."""
+    return settings.meeting_timeout * (1.0 if is_last else random.SystemRandom().uniform(0.5, 1.0))
+
+
+def back_off(settings: Settings, failures: int, idle_seconds: float = 0.0) -> None:
+    """Pause after a failed meeting, so that another application can take the slots, which stay for `idle_seconds`."""
+    longest = min(_MAX_BACK_OFF_SECONDS, settings.meeting_timeout) * failures
+    time.sleep(min(idle_seconds, settings.meeting_timeout) + random.SystemRandom().uniform(longest / 2, longest))
 
 
 @contextlib.contextmanager

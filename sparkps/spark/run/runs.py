@@ -6,12 +6,11 @@ A run's workers start and end together, as one *generation*. After a loss, a new
 from __future__ import annotations
 
 import contextlib
-import random
 import secrets
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sparkps.client.assignment import Outcome
 from sparkps.client.replay import StartMode
@@ -25,37 +24,32 @@ from sparkps.errors import (
     RendezvousError,
     RouteError,
     ShardLostError,
+    SlotsError,
     SparkPSError,
     UnreachableError,
     require_count,
 )
 from sparkps.mesh.session import MeshPlan, MeshSession
-from sparkps.report.accumulators import add_from_workers
 from sparkps.report.run_record import RunRecord, record_of
 from sparkps.spark.cluster.failures import NO_ROUTE, classify, was_cancelled
 from sparkps.spark.cluster.jobs import Job, TaskFunction
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.data import fingerprints
 from sparkps.spark.data.partitioning import count_whole_partitions, for_workers
-from sparkps.spark.run import outcome_transfer, placement
+from sparkps.spark.run import outcome_transfer, placement, sizing
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
 from sparkps.spark.run.launch import JobInput, Launcher, RunningWorkers, name_of, require_spark_data
 from sparkps.spark.run.loan import Loan, LoanTerms
-from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop
+from sparkps.spark.run.retries import MAX_MEETINGS, RestartScope, Retry, RetryLoop, back_off, meeting_seconds
 from sparkps.spark.run.starting_point import FailedReplay, Renew, StartingPoint
 from sparkps.store import protocol
 from sparkps.store.clock import Consistency, check_consistency
 from sparkps.store.functions import pack
 from sparkps.store.resume_state import ResumeState
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
 Answer = TypeVar("Answer")
 Status = dict[str, Any]  # a shard's, of one generation
 Watcher = Callable[[Status], None]
-_MAX_RENDEZVOUS = 3  # tries to get all workers up at once
-_MAX_BACK_OFF_SECONDS = 10.0  # after the first of those
 _LOOK_SECONDS = 0.1  # between two looks at the workers' status
 _ROUTE_CHECK_SECONDS = 2.0  # between two questions to Spark about workers that are absent
 _GRACE_SECONDS = 1.0  # for workers to leave a failed run by themselves, which is quieter than a cancelled job
@@ -71,6 +65,7 @@ class Launch(NamedTuple):
     identity: str | None = None  # for checkpoints: a hash of all this and the rows, if the caller has a better one
     renew: Renew | None = None
     loan: LoanTerms | None = None  # if the workers are to hold the shards
+    may_shrink: bool = False  # whether the caller goes on with fewer workers after a `SlotsError`
 
     @property
     def is_fit(self) -> bool:
@@ -89,7 +84,7 @@ def run(
 
     `watch` gets the coordinator's status ten times a second. The run may raise `retries.GaveUp`.
     """
-    data, workers = _one_partition_each(launcher.spark, data, launch)
+    data, workers = _one_partition_each(launcher, data, launch)
     check_consistency(launch.consistency, workers)
     if launch.loan:
         placement.require_lockstep(launch.consistency)
@@ -99,22 +94,18 @@ def run(
         return _Run(launcher, data, launch._replace(workers=workers), watch, checkpoints).complete()
 
 
-def _one_partition_each(spark: SparkSession | None, data: Any, launch: Launch) -> tuple[Any, int]:
+def _one_partition_each(launcher: Launcher, data: Any, launch: Launch) -> tuple[Any, int]:
     """Return the data with a partition for each worker, and the number of workers."""
+    spark = launcher.spark
     if launch.workers is not None:
         require_count("num_workers", launch.workers)
     if spark is None:
         return data, int(launch.workers or 1)
-    slots = Slots.of(spark)
+    if data is not None:
+        require_spark_data(data)
+    workers = int(launch.workers or sizing.workers_of_run(Slots.of(spark), data, launcher.settings))
     if data is None:
-        workers = int(launch.workers or slots.usable())
         return spark.sparkContext.parallelize([], workers), workers
-    require_spark_data(data)
-    if launch.workers is None:
-        usable = slots.usable()
-        workers = min(count_whole_partitions(data) or usable, usable)
-    else:
-        workers = int(launch.workers)
     if launch.is_fit and count_whole_partitions(data) == workers:  # The order of its rows doesn't matter.
         return data, workers
     return for_workers(data, workers, "whole"), workers
@@ -142,7 +133,12 @@ class _Run:
         self._run_id = secrets.token_hex(8)
         self._serial = next(launcher.job_serials)
         self._start = StartingPoint(
-            self._client, checkpoints, self._run_id, launch.work, launch.renew, any_partitioning=bool(launch.identity)
+            self._client,
+            checkpoints,
+            self._run_id,
+            launch.work,
+            launch.renew,
+            any_partitioning=launch.is_fit and bool(launch.identity),
         )
         self._loan = Loan(launcher, launch.loan, checkpoints) if launch.loan else None
         if checkpoints:
@@ -162,7 +158,7 @@ class _Run:
         finally:
             if self._start.state:
                 for record in self._start.state.records:
-                    add_from_workers(self._run_id, record["added"])
+                    self._launcher.add_to_metrics(self._run_id, record["added"])
             with contextlib.suppress(SparkPSError), self._client.lock(strict=False):
                 if not self._restarting_shards:
                     self._client.ask_all(protocol.forget(self._run_id))
@@ -191,18 +187,37 @@ class _Run:
                     self._restarting_shards = False
                 elif lost is RestartScope.WORKERS:
                     self._start.after_lost_worker()
+                self._gather_slots()
                 return self._record_or_retry()
-        except RendezvousError:  # No worker has run. Other jobs may free their slots.
+        except RendezvousError as error:  # No worker has run. Other jobs may free their slots.
             self._failed_rendezvous += 1
-            if self._failed_rendezvous == _MAX_RENDEZVOUS:
+            if self._failed_rendezvous == MAX_MEETINGS or (isinstance(error, SlotsError) and not self._waits_again):
                 raise
-            longest = min(_MAX_BACK_OFF_SECONDS, self._launcher.settings.meeting_timeout) * self._failed_rendezvous
-            time.sleep(random.uniform(0, longest))
+            if self._launcher.spark:
+                Slots.of(self._launcher.spark).give_back()
+            back_off(self._launcher.settings, self._failed_rendezvous)
             return Retry()
         except ShardLostError as loss:
             if self._checkpoints:
                 return Retry(loss)
             return Retry(ShardLostError(f"{loss}. With checkpoint_dir, a run would restore it"))
+
+    def _gather_slots(self) -> None:
+        """Wait until the cluster has a slot for each worker, or raise."""
+        if self._launcher.spark is None:
+            return
+        slots = Slots.of(self._launcher.spark)
+        is_last = self._failed_rendezvous + 1 == MAX_MEETINGS or not self._waits_again
+        seconds = meeting_seconds(self._launcher.settings, is_last)
+        if (came := slots.gather(self._workers, seconds)) < self._workers:
+            raise slots.shortage(self._workers, came, seconds)
+
+    @property
+    def _waits_again(self) -> bool:
+        """Whether slots that haven't come are worth another wait: in a cluster that shares them, or after a loss."""
+        spark = self._launcher.spark
+        is_elastic = spark is not None and Slots.of(spark).capacity.elastic
+        return not self._launch.may_shrink and (is_elastic or self._shards_reached)
 
     def _record_or_retry(self) -> RunRecord | Retry:
         """Run one generation, and return its record unless another may do better."""

@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparkps import spark_internals
-from sparkps.errors import LimitError
-from sparkps.settings import PREFIX, Settings
-from sparkps.spark.cluster.sessions import require_context
-from sparkps.spark.cluster.slots import Slots, too_few
+from sparkps.settings import Settings
+from sparkps.spark.cluster.sessions import is_frame, require_context
+from sparkps.spark.cluster.slots import Slots
+from sparkps.spark.cluster.task_slots import TaskSlots
+from sparkps.spark.data.partitioning import count_whole_partitions
+from sparkps.spark.data.survey import Survey
 from sparkps.spark.run import placement
-from sparkps.spark_internals import is_connect
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import SparkSession
 
 BYTES_A_WORKER = 4 << 20  # Below this, another worker only adds traffic.
 _FEW_WORKERS = 8  # So many queue only briefly, even at one shard.
 _BYTES_A_SHARD_HOLDER = 32 << 20  # Such a worker computes for about as long as a step's stages take.
-_RESULT_FRACTION = 0.9  # of Spark's limit on a result, for the model. The rest is for its curves and timings.
-_MOST_BYTES_A_WORKER = 128 << 20  # A worker holds its rows. This is the partition that Spark gives a task by default.
+_MOST_BYTES_A_WORKER = 128 << 20  # This is the partition that Spark gives a task by default.
+_SHORT_WAIT_SECONDS = 20.0  # for more executors, by a fit that those at hand would soon finish
+
+
+class PlacementOptions(NamedTuple):
+    """Where the user wants a fit to run. None leaves a number to this module."""
+
+    workers: int | None = None
+    shards: int | None = None
+    placement: str = "auto"
+    store: Any = None  # an open `ParameterStore`, in place of `shards` and `placement`
+    single_worker_max_bytes: int = 0  # the most bytes of input for which the default is one worker
+    suits_workers: bool = False  # whether the fit is under BSP, and is faster with its shards in the workers
+
+    def holds_shards(self, cluster: TaskSlots) -> bool:
+        """Say whether the workers are to hold the shards. "auto" wants that if it suits, and no number is asked for."""
+        prefers = self.placement == "auto" and self.suits_workers and self.shards is None and not self.store
+        return (self.placement == "workers" and not self.store) or (prefers and not cluster.lacks_routes)
 
 
 class Sizes(NamedTuple):
@@ -31,47 +47,62 @@ class Sizes(NamedTuple):
     shards: int  # of the store
     placement: str
     shard_slots: int = 0  # the task slots that the shards hold
-    free_slots: int = 0  # those that are left for workers, if that is known
 
 
 def choose(
-    rows: DataFrame,
-    workers: int | None,
-    shards: int | None,
-    wanted_placement: str,
-    single_worker_max_bytes: int = 0,
-    suits_workers: bool = False,
+    spark: SparkSession,
+    cluster: TaskSlots,
+    survey: Survey,
+    options: PlacementOptions,
+    settings: Settings,
+    wanted_workers: int | None = None,
 ) -> Sizes:
     """Return a fit's sizes. This fills in what the user has left open, and refuses what the cluster can't hold.
 
-    By default, an input of up to `single_worker_max_bytes` gets one worker. "auto" puts the shards in the workers if
-    that `suits` the fit, and the user has asked for no number of shards.
+    A default goes by the rows and by what the cluster may grow to, unless there are `wanted_workers`, as from a
+    checkpoint. It waits for the executors, and goes on with fewer if they don't come.
     """
-    spark = rows.sparkSession
-    prefers_workers = wanted_placement == "auto" and suits_workers and shards is None
-    if is_connect(spark):
-        return _in_one_stage(spark, workers or 1, shards, "workers" if prefers_workers else wanted_placement)
-    cluster = Slots.of(spark)
-    slots = cluster.usable()
-    hold_shards = wanted_placement == "workers" or (prefers_workers and not cluster.lacks_routes)
-    wanted_workers = workers or _enough_workers(rows, slots, single_worker_max_bytes, hold_shards)
-    if hold_shards:
-        cluster.check(wanted_workers)
-        return in_workers(wanted_workers, shards)._replace(free_slots=cluster.usable())
-    barrier_shards = shards or _barrier_shards(wanted_workers, slots, workers, wanted_placement)
+    if options.workers:
+        # Only shards that may hold slots of their own need to know how many there will be.
+        slots = options.workers if options.holds_shards(cluster) else cluster.ceiling()
+        sizes = _with_shards(spark, cluster, options, options.workers, slots)
+        cluster.check(sizes.workers, sizes.shard_slots)
+        return sizes
+    slots = cluster.ceiling() if wanted_workers else cluster.expected()
+    wanted = wanted_workers or _enough_workers(survey, slots, options, options.holds_shards(cluster))
+    sizes = _with_shards(spark, cluster, options, min(wanted, slots), slots)
+    needed = sizes.workers + sizes.shard_slots
+    cluster.check(sizes.workers, sizes.shard_slots)
+    if needed <= cluster.usable():
+        return sizes
+    seconds = settings.meeting_timeout if wanted_workers else _patience(survey, cluster, settings)
+    came = cluster.gather_up_to(needed, seconds)
+    return sizes if came == needed else _with_shards(spark, cluster, options, min(wanted, came), came)
 
-    where = placement.resolve(spark, wanted_placement, barrier_shards)
-    if wanted_placement == "auto" and workers and workers + barrier_shards > slots:
-        where = "driver"
-    if where == "driver":
-        shards = shards or shards_for(wanted_workers, "driver")
-        shard_slots = 0
-    else:
-        shards = barrier_shards
-        shard_slots = barrier_shards
-    workers = workers or max(1, min(wanted_workers, slots - shard_slots))
-    cluster.check(workers, shard_slots)
-    return Sizes(workers, shards, where, shard_slots, cluster.usable() - shard_slots)
+
+def workers_of_run(cluster: TaskSlots, data: Any, settings: Settings) -> int:
+    """Return the default workers of `store.run`: one for each partition, up to the slots.
+
+    A cluster that can grow is asked for more slots than it has only as far as a frame's size calls for them.
+    """
+    survey = Survey(data) if is_frame(data) else None
+    slots = cluster.expected()
+    if cluster.capacity.elastic and (survey or data is None):
+        slots = min(slots, max(cluster.usable(), workers_for(survey.bytes()) if survey else 1))
+    if survey and spark_internals.is_connect(data):
+        slots = min(slots, max(1, len(survey.counts)))
+    elif data is not None:
+        slots = min(slots, count_whole_partitions(data) or slots)
+    if slots <= cluster.usable():
+        return slots
+    return cluster.gather_up_to(slots, _patience(survey if cluster.capacity.elastic else None, cluster, settings))
+
+
+def _patience(survey: Survey | None, cluster: TaskSlots, settings: Settings) -> float:
+    """Return how long a default waits for more executors."""
+    enough = _BYTES_A_SHARD_HOLDER * cluster.usable()
+    is_small = survey is not None and survey.bytes(enough) < enough
+    return min(settings.meeting_timeout, _SHORT_WAIT_SECONDS) if is_small else settings.meeting_timeout
 
 
 def in_workers(workers: int, shards: int | None) -> Sizes:
@@ -80,16 +111,7 @@ def in_workers(workers: int, shards: int | None) -> Sizes:
     return Sizes(workers, 1, "workers")
 
 
-def _barrier_shards(workers: int, slots: int, chosen_workers: int | None, wanted_placement: str) -> int:
-    """Return the default number of shards if they are to hold slots. `chosen_workers` is the user's number, if any."""
-    unused = slots - (chosen_workers or 0)
-    affordable = min(slots // placement.SLOTS_A_SHARD, unused)
-    # Even a small cluster gives two slots to shards, unless the user's workers leave a barrier stage fewer.
-    fewest = 1 if chosen_workers and wanted_placement == "barrier" and unused < 2 else 2
-    return min(shards_for(workers, "barrier"), max(fewest, affordable))
-
-
-def workers_for(size: int, hold_shards: bool = False) -> int:
+def workers_for(size: float, hold_shards: bool = False) -> int:
     """Return the workers for `size` bytes of input, were there slots for all.
 
     Workers that `hold_shards` add a stage for each fourfold of their number, so they grow with the size. Others queue
@@ -112,105 +134,42 @@ def shards_for(workers: int, where: str) -> int:
     return 2 if where == "driver" else math.ceil(math.sqrt(workers))
 
 
-def task_cpus(spark: SparkSession) -> int:
-    """Return the threads that a task may run: its cores, of which Spark may give it a fraction, rounded up."""
-    return math.ceil(_cores_a_task(spark))
-
-
-def model_limit(spark: SparkSession, settings: Settings) -> int:
-    """Return the bytes above which a model stays in files.
-
-    Under Spark Connect a collected model is a task's result, so Spark's own limit holds whatever ours is.
-    """
-    limit = settings.max_model_bytes or _result_limit(spark)
-    if is_connect(spark):
-        return min(limit, _returnable_bytes(spark))
-    return limit
-
-
-def check_returnable(spark: SparkSession, size: int) -> None:
-    """Refuse, before training, a model of `size` bytes that Spark Connect couldn't hand back afterwards."""
-    if not is_connect(spark):
-        return
-    limit = _returnable_bytes(spark)
-    if size > limit:
-        raise LimitError(
-            f"the model takes {size:,} bytes, and under Spark Connect at most {limit:,} can come back from a task; "
-            "raise spark.driver.maxResultSize on the server"
-        )
-
-
-def speculates_alone(spark: SparkSession) -> bool:
-    """Say whether Spark may copy a stage's only task, which it does only under a limit on a task's duration."""
-    enabled = is_true(spark, "spark.speculation")
-    return enabled and property_of(spark, "spark.speculation.task.duration.threshold") is not None
-
-
-def _cores_a_task(spark: SparkSession) -> Fraction:
-    return Fraction(property_of(spark, "spark.task.cpus") or 1)
-
-
-def _returnable_bytes(spark: SparkSession) -> int:
-    """Return the size of the largest model that a task can return."""
-    return int(_RESULT_FRACTION * _result_limit(spark))
-
-
-def _result_limit(spark: SparkSession) -> int:
-    """Return Spark's limit on the bytes of a job's results."""
-    size = (property_of(spark, "spark.driver.maxResultSize") or "1g").lower()
-    is_zero = not size.strip("0 kmgtb")
-    if is_zero or "-" in size or "p" in size:  # To Spark, 0 and below mean no limit; petabytes are as good as none.
-        return 2**62
-    return Settings.parse({f"{PREFIX}maxModelBytes": size}).max_model_bytes or 0
-
-
-def _in_one_stage(spark: SparkSession, workers: int, shards: int | None, wanted_placement: str) -> Sizes:
-    """Return the sizes under Spark Connect, where the shards live in the workers' tasks."""
-    if wanted_placement == "driver":
-        require_context(spark, 'placement="driver"', "leave it out, and the shards share the workers' tasks")
-    placement.check(wanted_placement)
-    if workers > 1 and not is_true(spark, "spark.dynamicAllocation.enabled"):
-        slots = _connect_slots(spark)
-        if slots is not None and workers > slots:
-            raise too_few(workers, 0, slots)
-    if wanted_placement == "workers":
-        return in_workers(workers, shards)
-    return Sizes(workers, shards or shards_for(workers, "barrier"), "barrier")
-
-
-def _connect_slots(spark: SparkSession) -> int | None:
-    """Return the cluster's slots, or None if that is unknown. Spark would wait ten minutes before it refused a stage.
-
-    A range has a partition for each core, unless a property says otherwise.
-    """
-    if property_of(spark, "spark.default.parallelism") or property_of(spark, "spark.sql.leafNodeDefaultParallelism"):
-        return None
-    ((cores,),) = spark.range(1 << 16).selectExpr("spark_partition_id() p").selectExpr("max(p) + 1").collect()
-    return int(cores) // _cores_a_task(spark)
-
-
-def is_true(spark: SparkSession, name: str) -> bool:
-    """Say whether a property of the session is true."""
-    return (property_of(spark, name) or "").lower() == "true"
-
-
-def property_of(spark: SparkSession, name: str) -> str | None:
-    """Return a property of the session, if it is set and can be read."""
-    from pyspark.errors import PySparkException
-
-    try:
-        return spark.conf.get(name, None)
-    except PySparkException:  # A managed service may hide a property.
-        return None
-
-
-def _enough_workers(rows: DataFrame, slots: int, single_worker_max_bytes: int, hold_shards: bool) -> int:
+def _enough_workers(survey: Survey, slots: int, options: PlacementOptions, hold_shards: bool) -> int:
     """Return the default number of workers. It is the number of partitions if that is close, which spares a shuffle."""
-    size = spark_internals.estimated_bytes(rows)
-    if size is not None and size <= single_worker_max_bytes:
+    if slots == 1:
         return 1
-    partitions = spark_internals.known_partitions(rows)
-    wanted = min(slots, partitions or slots) if size is None else min(slots, workers_for(size, hold_shards))
-    if partitions and wanted <= partitions <= min(slots, 2 * wanted - 1):
+    fills_slots = slots * (BYTES_A_WORKER if slots <= _FEW_WORKERS else _MOST_BYTES_A_WORKER)
+    size = survey.bytes(enough=max(fills_slots, options.single_worker_max_bytes + 1))
+    if size <= options.single_worker_max_bytes:
+        return 1
+    wanted = min(slots, workers_for(size, hold_shards))
+    partitions = spark_internals.known_partitions(survey.rows)
+    if partitions and wanted < partitions <= min(slots, 2 * wanted - 1) and not survey.is_uneven(partitions):
         return partitions
-    return max(1, wanted)
+    return wanted
+
+
+def _with_shards(spark: SparkSession, cluster: TaskSlots, options: PlacementOptions, workers: int, slots: int) -> Sizes:
+    """Return the sizes for so many workers, of whom a default leaves out any whose slots barrier shards need."""
+    wanted = "driver" if options.store else options.placement  # An open store needs no more slots.
+    placement.check(wanted)
+    if not isinstance(cluster, Slots) and wanted == "driver":
+        require_context(spark, 'placement="driver"', "leave it out, and the shards share the workers' tasks")
+    if options.holds_shards(cluster):
+        return in_workers(workers, options.shards)
+    if not isinstance(cluster, Slots):  # Under Spark Connect, the shards live in the workers' tasks.
+        return Sizes(workers, options.shards or shards_for(workers, "barrier"), "barrier")
+    shards = options.shards or _barrier_shards(workers, slots, options.workers, wanted)
+    where = placement.resolve(spark, wanted, shards, slots)
+    if where == "driver" or (wanted == "auto" and options.workers and workers + shards > slots):
+        return Sizes(workers, options.shards or shards_for(workers, "driver"), "driver")
+    return Sizes(options.workers or max(1, min(workers, slots - shards)), shards, where, shards)
+
+
+def _barrier_shards(workers: int, slots: int, chosen_workers: int | None, wanted_placement: str) -> int:
+    """Return the default number of shards if they are to hold slots. `chosen_workers` is the user's number, if any."""
+    unused = slots - (chosen_workers or 0)
+    affordable = min(slots // placement.SLOTS_A_SHARD, unused)
+    # Even a small cluster gives two slots to shards, unless the user's workers leave a barrier stage fewer.
+    fewest = 1 if chosen_workers and wanted_placement == "barrier" and unused < 2 else 2
+    return min(shards_for(workers, "barrier"), max(fewest, affordable))

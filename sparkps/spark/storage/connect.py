@@ -1,14 +1,16 @@
 """The `Folder` of a Spark Connect session, whose client has no Hadoop and may see none of the cluster's disks.
 
-Spark's own reader fetches files. No writer of Spark's can name a file, so a task does all else, through
-pyarrow.
+Spark's own reader fetches files. No writer of Spark's can name a file, so a task does all else.
 """
 
+import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Sequence
 from functools import partial
-from operator import methodcaller
-from typing import TypeVar
+from operator import itemgetter, methodcaller
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
@@ -17,22 +19,15 @@ from pyspark.sql import functions as F
 
 from sparkps.errors import StorageError
 from sparkps.io.directory import Directory
+from sparkps.io.file_systems import FileSystem, Kind
 from sparkps.io.folders import Folder
 from sparkps.io.saves import probe_name
 from sparkps.spark.cluster.failures import first_line
-from sparkps.spark.cluster.packages import guarded
-from sparkps.spark.cluster.sessions import Broadcast
-from sparkps.spark.connect.query import CHUNK, collected
-from sparkps.spark.storage.hadoop import HadoopFolder, directory_at, literal, path_for_spark
-from sparkps.spark.storage.task_results import RESULT_SCHEMA, result_in, result_row
-from sparkps.spark_internals import is_connect
+from sparkps.spark.cluster.queries import CHUNK, collected, in_task
+from sparkps.spark.storage.hadoop import HadoopFileSystem, SessionConfiguration
+from sparkps.spark.storage.paths import literal, mounted_path, path_for_spark, root_of
 
 Result = TypeVar("Result")
-
-
-def folder_at(spark: SparkSession, path: "str | os.PathLike[str]") -> Folder:
-    """Return the folder that a path means to a session of either kind."""
-    return ConnectFolder(spark, path) if is_connect(spark) else HadoopFolder(spark, path)
 
 
 class ConnectFolder:
@@ -86,12 +81,12 @@ class ConnectFolder:
         self.run(methodcaller("delete", name))
 
     def run(self, function: Callable[[Folder], Result]) -> Result:
-        """Call a function in a task, with this folder as pyarrow reaches it there."""
-        return self._in_task(partial(function, self._reach()))
+        """Call a function in a task, with this folder as the task reaches it."""
+        return in_task(self._spark, partial(function, self._reach()), f"saving to {self}")
 
     def directory(self) -> Directory:
-        """Return this folder as pyarrow reaches it, from any process."""
-        return self._reach() if self._uri is None else directory_at(self._uri, self._name)
+        """Return this folder as tasks reach it."""
+        return self._reach() if self._uri is None else self._directory_at(self._uri)
 
     def _reach(self) -> Directory:
         """Have Spark write a probe, which shows where it takes the path to be, and have a task find it there."""
@@ -103,17 +98,18 @@ class ConnectFolder:
             except PySparkException as error:
                 raise StorageError(f"can't save to {self}: {first_line(error)}") from None
             written = self._files(literal(probe)).inputFiles()[0]  # <folder>/<probe>/<file>
-            directory = directory_at(written.rsplit("/", 2)[0], self._name)
-            self._in_task(partial(_remove_probe, directory, name))
+            directory = self._directory_at(written.rsplit("/", 2)[0])
+            in_task(self._spark, partial(_remove_probe, directory, name), f"saving to {self}")
             self._reached = directory
         return self._reached
 
-    def _in_task(self, function: Callable[[], Result]) -> Result:
-        """Call a function in one task, and return its result."""
-        # The function may hold a whole model, which in a frame's rows would count against the size of a task.
-        work = guarded(partial(_call, Broadcast(self._spark, function)))
-        query = self._spark.range(1, numPartitions=1).mapInArrow(work, RESULT_SCHEMA)
-        return result_in(collected(query, f"saving to {self}").column(0)[0].as_py())
+    def _directory_at(self, uri: str) -> Directory:
+        """Return the folder at one of Hadoop's URIs, which may have escapes."""
+        uri = unquote(uri)
+        if local := mounted_path(uri):
+            return Directory(local)
+        system = HadoopFileSystem(root_of(uri), SessionConfiguration.of(self._spark), None)
+        return Directory.on(TaskFileSystem(self._spark, system), uri)
 
     def _has_match(self, pattern: str) -> bool:
         try:
@@ -133,10 +129,53 @@ class ConnectFolder:
         return files
 
 
-def _call(function: Broadcast, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Yield one row, with the function's result or with its error."""
-    for _ in batches:
-        yield result_row(lambda: function.read()())
+class TaskFileSystem:
+    """A `FileSystem` for a Connect client, whose every operation is a task. It pickles as the tasks' own."""
+
+    def __init__(self, spark: SparkSession, system: FileSystem) -> None:
+        self.name = system.name
+        self._spark = spark
+        self._system = system
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return itemgetter(0), ((self._system,),)
+
+    def kind_of(self, path: str) -> Kind:
+        """Ask a task."""
+        return self._in_task(partial(self._system.kind_of, path))
+
+    def names_in(self, path: str) -> list[str]:
+        """Ask a task."""
+        return self._in_task(partial(self._system.names_in, path))
+
+    def load(self, path: str) -> pa.Buffer:
+        """Ask a task."""
+        return self._in_task(partial(self._system.load, path))
+
+    def store(self, path: str, content: "bytes | pa.Buffer") -> None:
+        """Ask a task."""
+        self._in_task(partial(self._system.store, path, content))
+
+    def delete(self, path: str) -> None:
+        """Ask a task."""
+        self._in_task(partial(self._system.delete, path))
+
+    def _in_task(self, function: Callable[[], Result]) -> Result:
+        return in_task(self._spark, function, f"a task on {self.name}")
+
+
+def load_on_the_client(spark: SparkSession, pickled: bytes) -> Any:
+    """Load a task's result, so that the client reaches any folder in it through tasks."""
+
+    def through_tasks(*arguments: Any) -> TaskFileSystem:
+        return TaskFileSystem(spark, HadoopFileSystem(*arguments))
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            found = super().find_class(module, name)
+            return through_tasks if found is HadoopFileSystem else found
+
+    return Unpickler(io.BytesIO(pickled)).load()
 
 
 def _remove_probe(folder: Directory, name: str) -> None:

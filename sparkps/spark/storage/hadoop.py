@@ -1,140 +1,185 @@
-"""The `Folder` of a classic session: any file system that Spark reaches through its Hadoop configuration."""
+"""Any file system that a session's Hadoop configuration opens, from the driver and from tasks alike.
+
+The driver uses its own JVM. Other processes get the session's configuration, and use it in a `helper_jvm`.
+"""
+
+from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
-from py4j.protocol import Py4JJavaError
-from pyspark.sql import SparkSession
+import pyarrow as pa
+from py4j.protocol import Py4JError
 
-from sparkps.errors import ArgumentError, StorageError, require
-from sparkps.io.credentials import PublicPath, secret_options, with_credentials_of, without_credentials
-from sparkps.io.directory import Directory
-from sparkps.spark.cluster.sessions import require_context
-from sparkps.spark_internals import hadoop_file_system, hadoop_path_class, java_message
+from sparkps import spark_internals
+from sparkps.io.file_systems import Kind
+from sparkps.io.spill import spill_folders
+from sparkps.net.redaction import holds_secret, redact_logs
+from sparkps.spark.cluster.sessions import property_names
+from sparkps.spark.storage.helper_jvm import helper_jvm
 
-Result = TypeVar("Result")
-_CHUNK_BYTES = 8 << 20  # that cross Py4J in one call
-_ARROW_SCHEMES = {"s3a": "s3", "s3n": "s3"}
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_HADOOP_PREFIX = "spark.hadoop."
+_COPY_BYTES = 1 << 20
 
 
-class HadoopFolder:
-    """A path in a classic session. Beyond the `Folder` interface, it can check the target of a job's output."""
+class SessionConfiguration(NamedTuple):
+    """What another JVM needs in order to open a session's file systems. It holds the session's credentials."""
 
-    def __init__(self, spark: SparkSession, path: "str | os.PathLike[str]") -> None:
-        require_context(spark, "this job", "run it with a --master in place of --remote")
-        self._name = path_for_spark(path)
-        self._hadoop_path = hadoop_path_class(spark)
-        try:
-            root = self._hadoop_path(self._name)
-            self._system = hadoop_file_system(spark, root)
-            self._root = self._system.makeQualified(root)
-        except Py4JJavaError as error:
-            raise ArgumentError(f"Spark can't reach {self}: {java_message(error)}") from None
+    class_path: tuple[str, ...]
+    properties: tuple[tuple[str, str], ...] = ()  # to set on top of that JVM's own files
+    written: bytes = b""  # a whole Hadoop configuration and then any delegation tokens, as Hadoop writes them
 
-    def __str__(self) -> str:
-        return str(self._name)
+    @staticmethod
+    def of(spark: SparkSession) -> SessionConfiguration:
+        """Return all that a classic session has, or the properties that a Connect session shows."""
+        from pyspark.errors import PySparkException
 
-    def run(self, function: Callable[["HadoopFolder"], Result]) -> Result:
-        """Call a function with this folder, on the driver."""
-        return function(self)
+        def value(name: str) -> str:
+            with contextlib.suppress(PySparkException):  # A managed service may hide a property.
+                return spark.conf.get(name, None) or ""
+            return ""
 
-    def directory(self) -> Directory:
-        """Return this folder as pyarrow reaches it, from any process."""
-        return directory_at(self._root.toUri().toString(), self._name)
+        class_path = value("spark.executor.extraClassPath").split(os.pathsep)
+        class_path += [urlsplit(jar).path for jar in value("spark.jars").split(",")]
+        if spark_internals.is_connect(spark):
+            # A session's own property, such as fs.s3a.access.key, comes last and wins.
+            names = sorted(property_names(spark), key=lambda name: not name.startswith(_HADOOP_PREFIX))
+            wanted = [name for name in names if name.startswith(_HADOOP_PREFIX) or not name.startswith("spark.")]
+            properties = tuple((name.removeprefix(_HADOOP_PREFIX), value(name)) for name in wanted)
+            return SessionConfiguration(tuple(filter(None, class_path)), properties)
+        jvm = spark_internals.jvm_of(spark)
+        class_path += jvm.java.lang.System.getProperty("java.class.path").split(os.pathsep)
+        with _scratch_file() as scratch:
+            with contextlib.closing(jvm.java.io.DataOutputStream(jvm.java.io.FileOutputStream(str(scratch)))) as stream:
+                spark_internals.hadoop_configuration(spark).write(stream)
+                _user(jvm).getCredentials().writeTokenStorageToStream(stream)
+            return SessionConfiguration(tuple(filter(None, class_path)), written=scratch.read_bytes())
 
-    @property
-    def qualified_path(self) -> str:
-        """The absolute path, with its scheme and host."""
-        return str(self._root.toString())
 
-    def holds(self, other: "HadoopFolder") -> bool:
-        """Say whether `other` is this folder, or lies in it."""
-        return (other.qualified_path + "/").startswith(self.qualified_path.rstrip("/") + "/")
+@holds_secret
+class HadoopFileSystem:
+    """The `FileSystem` of a scheme and a host. Its paths are whole URIs, without escapes, as Hadoop shows them."""
 
-    def exists(self) -> bool:
-        """Say whether there is a file or a folder at the path."""
-        with self._failing("look into"):
-            return bool(self._system.exists(self._root))
+    def __init__(self, name: str, configuration: SessionConfiguration | None, spark: SparkSession | None) -> None:
+        """Take a classic session to use, or else the configuration for a helper JVM."""
+        self.name = name
+        self._configuration = configuration
+        self._spark = spark
 
-    def is_file(self) -> bool:
-        """Say whether the path itself is a file."""
-        with self._failing("look into"):
-            return bool(self._system.isFile(self._root))
+    def __reduce__(self) -> tuple[Any, ...]:
+        redact_logs()
+        if self._configuration is None:
+            assert self._spark is not None
+            self._configuration = SessionConfiguration.of(self._spark)
+        return HadoopFileSystem, (self.name, self._configuration, None)
 
-    def entries(self, inner: str = "") -> list[str]:
-        """Return the names in the folder `inner`; none if it is no folder."""
-        path = self._below(inner)
-        with self._failing("list"):
-            if not self._system.isDirectory(path):
-                return []
-            return sorted(status.getPath().getName() for status in self._system.listStatus(path))
+    def kind_of(self, path: str) -> Kind:
+        """Ask Hadoop for the path's status."""
+        with self._opened(path) as (_, system, at), _if_found():
+            return "folder" if system.getFileStatus(at).isDirectory() else "file"
+        return None
 
-    def entries_including(self, patterns: Sequence[str]) -> list[str]:
-        """Return all names at the top."""
-        return self.entries()
+    def names_in(self, path: str) -> list[str]:
+        """List a folder."""
+        with self._opened(path) as (_, system, at), _if_found():
+            return [status.getPath().getName() for status in system.listStatus(at)]
+        return []
 
-    def get(self, name: str) -> bytes:
-        """Return a file's content, or raise FileNotFoundError."""
-        path = self._below(name)
-        with self._failing(f"read {name} of"):
-            if not self._system.isFile(path):
-                raise FileNotFoundError(name)
-            with contextlib.closing(self._system.open(path)) as stream:
-                return b"".join(iter(lambda: stream.readNBytes(_CHUNK_BYTES), b""))
+    def load(self, path: str) -> pa.Buffer:
+        """Read a file by way of a private local one, which is many times faster than Py4J."""
+        with self._opened(path) as (jvm, system, at), _scratch_file() as scratch:
+            source = system.open(at)
+            _utilities(jvm).copyBytes(source, jvm.java.io.FileOutputStream(str(scratch)), _COPY_BYTES, True)
+            return pa.py_buffer(scratch.read_bytes())
 
-    def put(self, name: str, content: bytes) -> None:
-        """Write a file under its own name, with any folders above it."""
-        with self._failing("save to"), contextlib.closing(self._system.create(self._below(name))) as stream:
-            for start in range(0, len(content), _CHUNK_BYTES):
-                stream.write(content[start : start + _CHUNK_BYTES])
-            if stream.hasCapability("hsync"):  # The old model may be deleted next.
-                stream.hsync()
+    def store(self, path: str, content: bytes | pa.Buffer) -> None:
+        """Write a file, with any folders above it, in the same way."""
+        with self._opened(path) as (jvm, system, at), _scratch_file() as scratch:
+            scratch.write_bytes(content)
+            source = jvm.java.io.FileInputStream(str(scratch))
+            with contextlib.closing(source), contextlib.closing(system.create(at)) as target:
+                _utilities(jvm).copyBytes(source, target, _COPY_BYTES, False)
+                if target.hasCapability("hsync"):
+                    target.hsync()
 
-    def delete(self, name: str) -> None:
-        """Delete a file, or a folder with all in it, if there is one."""
-        path = self._below(name)
-        with self._failing(f"delete {name} in"):
-            if not self._system.delete(path, True) and self._system.exists(path):
-                raise StorageError(f"can't delete {name} in {self}: the file system refused")
-
-    def _below(self, name: str) -> Any:
-        """Return the Hadoop path of a name in this folder."""
-        if not name:
-            return self._root
-        # Without the "./", Hadoop would take the start of a name such as "12:30" for a scheme.
-        return self._hadoop_path(self._root, self._hadoop_path(None, None, f"./{name}"))
+    def delete(self, path: str) -> None:
+        """Delete what is there."""
+        with self._opened(path) as (_, system, at), _if_found():
+            if not system.delete(at, True) and system.exists(at):
+                raise OSError("the file system refused")
 
     @contextlib.contextmanager
-    def _failing(self, action: str) -> Iterator[None]:
+    def _opened(self, path: str) -> Iterator[tuple[Any, Any, Any]]:
+        """Yield a JVM, Hadoop's file system and its path. Turn their errors into an OSError."""
         try:
-            yield
-        except Py4JJavaError as error:
-            reason = without_credentials(str(java_message(error)))
-            raise StorageError(f"can't {action} {self}: {reason}") from None
+            jvm, system = self._system(path)
+            yield jvm, system, jvm.org.apache.hadoop.fs.Path(path)
+        except Py4JError as error:
+            raise OSError(spark_internals.java_message(error) or str(error)) from None
+
+    def _system(self, path: str) -> tuple[Any, Any]:
+        if self._spark is not None and not spark_internals.is_stopped(self._spark.sparkContext):
+            jvm = spark_internals.jvm_of(self._spark)
+            return jvm, jvm.org.apache.hadoop.fs.Path(path).getFileSystem(self._sessions_own)
+        if self._configuration is None:
+            raise OSError("its Spark session has stopped")
+        jvm = helper_jvm(self._configuration.class_path)
+        return jvm, _system_in_helper(jvm, self._configuration, self.name)
+
+    @functools.cached_property
+    def _sessions_own(self) -> Any:
+        assert self._spark is not None
+        return spark_internals.hadoop_configuration(self._spark)
 
 
-def path_for_spark(path: "str | os.PathLike[str]") -> PublicPath:
-    """Return a path without its credentials. Spark would log them, and takes its own from its configuration."""
-    public = PublicPath(path)
-    require(
-        not secret_options(public),
-        f"Spark takes no options after the ? of {public}; put credentials in its Hadoop configuration",
-    )
-    return public
+@functools.lru_cache(maxsize=8)
+def _system_in_helper(jvm: Any, session: SessionConfiguration, root: str) -> Any:
+    """Return a file system of its own for each configuration, since Hadoop's cache would mix up their credentials."""
+    hadoop = jvm.org.apache.hadoop
+    configuration = hadoop.conf.Configuration()
+    if session.written:
+        with _scratch_file() as scratch:
+            scratch.write_bytes(session.written)
+            with contextlib.closing(jvm.java.io.DataInputStream(jvm.java.io.FileInputStream(str(scratch)))) as stream:
+                configuration.readFields(stream)
+                tokens = hadoop.security.Credentials()
+                tokens.readTokenStorageStream(stream)
+    for name, value in session.properties:
+        configuration.set(name, value)
+    hadoop.security.UserGroupInformation.setConfiguration(configuration)
+    if session.written:
+        _user(jvm).addCredentials(tokens)
+    return hadoop.fs.FileSystem.newInstance(hadoop.fs.Path(f"{root}/").toUri(), configuration)
 
 
-def literal(path: str) -> str:
-    """Return a path as Spark's readers must be given it, since they take it for a pattern."""
-    return re.sub(r"([][{}*?\\])", r"\\\1", path)
+@contextlib.contextmanager
+def _if_found() -> Iterator[None]:
+    """Leave the block if Hadoop finds nothing at a path."""
+    try:
+        yield
+    except Py4JError as error:
+        if spark_internals.java_class(error) != "java.io.FileNotFoundException":
+            raise
 
 
-def directory_at(uri: str, given: PublicPath) -> Directory:
-    """Return the folder at one of Hadoop's URIs as pyarrow reaches it, with any credentials that the user gave."""
-    scheme, authority, path, *_ = urlsplit(uri)
-    if scheme == "file":
-        return Directory(unquote(path))
-    return Directory(with_credentials_of(given, f"{_ARROW_SCHEMES.get(scheme, scheme)}://{authority}{path}"))
+@contextlib.contextmanager
+def _scratch_file() -> Iterator[Path]:
+    with tempfile.NamedTemporaryFile(dir=spill_folders()[0], prefix="sparkps-") as file:
+        yield Path(file.name)
+
+
+def _user(jvm: Any) -> Any:
+    return jvm.org.apache.hadoop.security.UserGroupInformation.getCurrentUser()
+
+
+def _utilities(jvm: Any) -> Any:
+    return jvm.org.apache.hadoop.io.IOUtils

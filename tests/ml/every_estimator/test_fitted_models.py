@@ -9,7 +9,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import sparkps as ps
-from sparkps.spark.storage.hadoop import HadoopFolder
+from sparkps.io.directory import Directory
 from tests.ml.every_estimator.cases import (
     Y,
     outputs,
@@ -33,13 +33,13 @@ def test_a_model_is_saved_over_an_old_copy_and_scored_without_a_jvm(worded, any_
     with pytest.raises(ps.StorageError, match="can't save to"):
         model.save(str(path / "model.json" / "inside a file"))
 
-    def fill_the_disk(self, target, content, write=HadoopFolder.put):
+    def fill_the_disk(self, target, content, write=Directory.put):
         if target.endswith(".json"):
             raise OSError("No space left on device")
         write(self, target, content)
 
     with monkeypatch.context() as patch:
-        patch.setattr(HadoopFolder, "put", fill_the_disk)
+        patch.setattr(Directory, "put", fill_the_disk)
         with pytest.raises(OSError, match="No space"):
             model.write().overwrite().save(str(path))
     np.testing.assert_array_equal(scores(ps.load(path), table), scores(old.predictor(), table))
