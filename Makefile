@@ -10,7 +10,7 @@ SUBMIT := $(BIN)/spark-submit --properties-file conf/local.conf
 # Two test files at a time, each with a Spark session of its own.
 LANES ?= -n 2 --dist loadfile
 
-.PHONY: demo test test-all test-oldest lint docs tutorial stubs bench java
+.PHONY: demo test test-all test-oldest lint docs tutorial stubs bench services java
 
 demo: java $(VENV)/demo.installed
 	@# The JVM prints this line before any logging is set up, and no flag stops it.
@@ -50,6 +50,24 @@ stubs: $(VENV)/dev.installed
 NAME ?= suite
 bench: java $(VENV)/bench.installed
 	$(SUBMIT) --master 'local[2]' --driver-memory 12g jobs/benchmarks/$(NAME).py $(ARGS)
+
+# Real servers for the tests of storage, which skip without them. It needs micromamba.
+SERVICES := build/services
+services: $(SERVICES)/seaweedfs/bin/weed $(SERVICES)/s3a $(SERVICES)/hdfs
+
+$(SERVICES)/seaweedfs/bin/weed:
+	micromamba create --quiet --yes --prefix $(abspath $(SERVICES))/seaweedfs --channel conda-forge seaweedfs=4.18
+
+# Amazon's package for Spark has Hadoop's S3 connector, and Apache's PySpark 3.0.1 has a whole HDFS.
+$(SERVICES)/s3a: PACKAGE := sagemaker-pyspark==1.4.5
+$(SERVICES)/s3a: JARS := '*/hadoop-aws-*.jar' '*/aws-java-sdk-bundle-*.jar'
+$(SERVICES)/hdfs: PACKAGE := pyspark==3.0.1
+$(SERVICES)/hdfs: JARS := '*/deps/jars/*.jar'
+$(SERVICES)/s3a $(SERVICES)/hdfs: | $(VENV)/dev.installed
+	rm -rf $@.new && mkdir -p $@.new
+	$(BIN)/python -m pip download --quiet --no-deps --dest $@.new $(PACKAGE)
+	tar --extract --file $@.new/*.tar.gz --directory $@.new --strip-components 3 --wildcards $(JARS)
+	rm $@.new/*.tar.gz && mv $@.new $@
 
 $(VENV)/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

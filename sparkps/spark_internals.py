@@ -7,6 +7,8 @@ needs a classic session, since a Spark Connect client has no JVM.
 
 from __future__ import annotations
 
+import os
+import subprocess
 import sys
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -153,10 +155,10 @@ def known_partitions(frame: DataFrame, through_local_sort: bool = False) -> int 
         return None
 
 
-def cached_row_counts(frame: DataFrame) -> list[float] | None:
-    """Return about how many rows each partition has, if the frame only selects from a cache that is full.
+def known_row_counts(frame: DataFrame) -> list[float] | None:
+    """Return about how many rows each partition has, if the plan shows that without a job.
 
-    A cache knows its number of rows, and the size of each block.
+    It does if it only selects from a range, from local rows, or from a full cache, which knows its blocks' sizes.
     """
     from py4j.protocol import Py4JError
 
@@ -166,6 +168,8 @@ def cached_row_counts(frame: DataFrame) -> list[float] | None:
         node = frame._jdf.queryExecution().optimizedPlan()
         while node.nodeName() == "Project":
             node = node.child()
+        if node.nodeName() in ("Range", "LocalRelation") and (partitions := known_partitions(frame)):
+            return [int(str(node.computeStats().rowCount().get())) / partitions] * partitions
         if node.nodeName() != "InMemoryRelation" or not node.cacheBuilder().isCachedColumnBuffersLoaded():
             return None
         stored = frame.sparkSession._jsc.sc().statusStore().rdd(node.cacheBuilder().cachedColumnBuffers().id())
@@ -268,6 +272,22 @@ def _as_list(sequence: JavaObject) -> list[JavaObject]:
 def jvm_of(spark: SparkSession) -> JavaObject:
     """Return Py4J's view of the driver's JVM."""
     return spark._jvm
+
+
+def start_jvm(py4j_jar: str, class_path: list[str], options: list[str]) -> tuple[JavaObject, subprocess.Popen[bytes]]:
+    """Start a JVM that ends with this process. Return Py4J's view of it, and its process. It needs no session."""
+    from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
+
+    port, token, process = launch_gateway(
+        jarpath=py4j_jar,
+        classpath=os.pathsep.join(class_path),
+        javaopts=options,
+        die_on_exit=True,
+        enable_auth=True,
+        create_new_process_group=True,  # Ctrl-C in a shell must not reach it.
+        return_proc=True,
+    )
+    return JavaGateway(gateway_parameters=GatewayParameters(port=port, auth_token=token)).jvm, process
 
 
 def hadoop_configuration(spark: SparkSession) -> JavaObject:

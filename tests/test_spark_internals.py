@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pyarrow as pa
+import pyspark
 import pytest
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import TaskContext
@@ -136,13 +137,22 @@ def test_partitions_are_known_where_the_plan_fixes_them(spark):
 def test_a_full_cache_knows_its_rows_and_about_where_they_are(spark):
     frame = spark.range(40_000, numPartitions=4).where("id < 15000").selectExpr("rand(1) x").cache()
     try:
-        assert internals.cached_row_counts(frame) is None
+        assert internals.known_row_counts(frame) is None
         frame.count()
         spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
-        assert internals.cached_row_counts(frame.selectExpr("2 * x")) == pytest.approx([10_000, 5000, 0, 0], abs=200)
-        assert internals.cached_row_counts(frame.where("x > 0.5")) is None
+        assert internals.known_row_counts(frame.selectExpr("2 * x")) == pytest.approx([10_000, 5000, 0, 0], abs=200)
+        assert internals.known_row_counts(frame.where("x > 0.5")) is None
     finally:
         frame.unpersist()
+    assert internals.known_row_counts(spark.range(10, numPartitions=2)) == [5, 5]
+
+
+def test_another_jvm_starts_and_ends_with_its_input(spark):
+    (jar,) = Path(pyspark.__file__).parent.glob("jars/py4j*.jar")
+    jvm, process = internals.start_jvm(str(jar), [], ["-Dgreeting=hello"])
+    assert jvm.java.lang.System.getProperty("greeting") == "hello"
+    process.stdin.close()
+    assert process.wait(20) == 0
 
 
 def test_partitions_and_bytes_are_unknown_if_spark_has_other_internals():
@@ -151,7 +161,7 @@ def test_partitions_and_bytes_are_unknown_if_spark_has_other_internals():
 
     frame = SimpleNamespace(_jdf=SimpleNamespace(queryExecution=missing))
     assert internals.known_partitions(frame) is None
-    assert internals.cached_row_counts(frame) is None
+    assert internals.known_row_counts(frame) is None
 
 
 def test_shuffles_are_found_also_behind_a_cache(spark, cached):
@@ -175,7 +185,8 @@ def test_shuffles_are_found_also_behind_a_cache(spark, cached):
 def test_this_file_calls_every_function():
     functions = [name for name, _ in inspect.getmembers(internals, inspect.isfunction) if name[0] != "_"]
     called = set(re.findall(r"internals\.(\w+)", Path(__file__).read_text()))
-    assert set(functions) - called == set()
+    # The tests of Spark Connect and of dynamic allocation, which need sessions of their own, reach these.
+    assert set(functions) - called == {"plan_text", "remove_idle_executors"}
 
 
 def internals_in(source):
@@ -214,6 +225,7 @@ def test_no_other_module_uses_sparks_internals():
 
 @pytest.mark.oldest
 def test_params_show_their_values_and_take_another_uid():
+    assert isinstance(internals.placeholder_parent().uid, str)
     params = HasMaxIter()
     params._setDefault(maxIter=3)
     assert internals.param_values(params) == ({}, {"maxIter": 3})

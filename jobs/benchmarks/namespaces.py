@@ -24,6 +24,7 @@ from pyspark.sql import SparkSession
 DRIVER = "driver"
 _SWITCH = "switch"
 _SUBNET = "10.77.0"
+_FIRST_SUBNET = "10.76.0"
 
 
 class UnavailableError(Exception):
@@ -33,11 +34,15 @@ class UnavailableError(Exception):
 class Network:
     def __init__(self, executors: int) -> None:
         self.hosts = [DRIVER, *(f"executor{number}" for number in range(executors))]
-        self.unused_address = f"{_SUBNET}.250"
+        self.master = f"spark://{self.address(DRIVER)}:7077"
         self._name = f"sparkps-{secrets.token_hex(4)}"
 
     def address(self, host: str) -> str:
         return f"{_SUBNET}.{self.hosts.index(host) + 1}"
+
+    def first_address(self, host: str) -> str:
+        """Each host has another network before the cluster's, with the default route. No other host is on it."""
+        return f"{_FIRST_SUBNET}.{self.hosts.index(host) + 1}"
 
     def cut(self, host: str) -> None:
         """The host's packets vanish, with no word to either side."""
@@ -65,6 +70,10 @@ class Network:
                     stack.callback(self._remove, host)
                 self._run(_SWITCH, "ip link add bridge0 up type bridge")
                 for host in self.hosts:
+                    self._run(host, "ip link add first up type veth peer name nowhere")
+                    self._run(host, "ip link set nowhere up")
+                    self._run(host, f"ip address add {self.first_address(host)}/24 dev first")
+                    self._run(host, "ip route add default dev first")
                     self._run(_SWITCH, f"ip link add {host} up type veth peer name eth0 netns {self._namespace(host)}")
                     self.mend(host)
                     self._run(host, f"ip address add {self.address(host)}/24 dev eth0")
@@ -127,22 +136,28 @@ def this_host() -> str:
 
 
 @contextlib.contextmanager
-def standalone(network: Network, cores: int, folder: Path, conf: dict[str, Any]) -> Iterator[ProcessPoolExecutor]:
-    """Yield a pool whose one process is the driver. There, `SparkSession.active()` has an executor on every host."""
-    master = f"spark://{network.address(DRIVER)}:7077"
+def standalone(
+    network: Network, cores: int, folder: Path, conf: dict[str, Any], slots: int | None = None
+) -> Iterator[ProcessPoolExecutor]:
+    """Start a cluster, and yield an `application` on it, by default with an executor on every host."""
     with contextlib.ExitStack() as afterwards, network.built():
         afterwards.callback(network.start(DRIVER, folder, "master.Master").wait)
         for host in network.hosts[1:]:
-            worker = network.start(host, folder, "worker.Worker", "--cores", str(cores), "--memory", "1g", master)
-            afterwards.callback(worker.wait)
-        spawning = multiprocessing.get_context("spawn")
-        driver = afterwards.enter_context(ProcessPoolExecutor(1, spawning, network.enter, (DRIVER, folder)))
-        driver.submit(_start_session, master, cores * len(network.hosts[1:]), conf).result(180)
+            options = "--cores", str(cores), "--memory", "1g", network.master
+            afterwards.callback(network.start(host, folder, "worker.Worker", *options).wait)
+        yield afterwards.enter_context(application(network, folder, conf, slots or cores * len(network.hosts[1:])))
+
+
+@contextlib.contextmanager
+def application(network: Network, folder: Path, conf: dict[str, Any], slots: int) -> Iterator[ProcessPoolExecutor]:
+    """Yield a pool whose one process is a driver. There, `SparkSession.active()` has so many slots."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), network.enter, (DRIVER, folder)) as driver:
+        driver.submit(_start_session, network.master, slots, conf).result(180)
         yield driver
 
 
 def _start_session(master: str, slots: int, conf: dict[str, Any]) -> None:
     quiet = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False, "spark.sparkps.progress": False}
     context = SparkSession.builder.master(master).config(map=quiet | conf).getOrCreate().sparkContext._jsc.sc()
-    while context.defaultParallelism() < slots:
+    while context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile()) < slots:
         time.sleep(0.1)

@@ -233,6 +233,6 @@ _COMMANDS = {
         "check that a cluster can run sparkps, and exit with status 1 if it can't",
         "[options]",
         "--master spark://host:7077",
-        lambda parser: None,
+        lambda parser: parser.add_argument("--path", help="a folder for checkpoints or models, to be checked too"),
     ),
 }

@@ -317,8 +317,7 @@ class WorkerSession:
         sent, received = self.client.traffic()
         timings = self.client.timings
         counts = {**timings.counts, "bytes sent": sent, "bytes received": received}
-        if self.memory.spilled_bytes:
-            counts["bytes spilled"] = self.memory.spilled_bytes
+        counts["bytes spilled"] = self.memory.spilled_bytes
         spent = timings.nanoseconds()
         spans = timings.spans() if self.in_run else None
         return Outcome(result, spent, counts, portable(self._report), spans, self._metrics.added)

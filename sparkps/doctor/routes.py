@@ -1,4 +1,4 @@
-"""Whether executors reach real shards, in each placement."""
+"""Whether executors reach real shards in each placement, and workers each other."""
 
 import socket
 from collections import defaultdict
@@ -9,27 +9,31 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from sparkps.client.client import Client
-from sparkps.doctor.findings import OK, PROBLEM, SKIPPED, Finding, listed
+from sparkps.client.worker import Worker
+from sparkps.doctor.findings import OK, PROBLEM, SKIPPED, WARNING, Finding, listed
 from sparkps.doctor.probes import on_executors
 from sparkps.errors import SparkPSError
 from sparkps.net.link import Address
 from sparkps.settings import Settings
+from sparkps.spark.cluster.properties import UNLIMITED
 from sparkps.spark.cluster.slots import Slots
+from sparkps.spark.connect.slots import ConnectSlots
+from sparkps.spark.parameter_store import ParameterStore
 from sparkps.spark.run.placement import Shards
 from sparkps.store import protocol
 
-UNDER_CONNECT = (
-    "Spark Connect has no SparkContext to start shards with. A fit with numWorkers=1 needs no route; "
-    "one with more needs its tasks to reach each other on spark.sparkps.ports."
-)
+_MOST_WORKERS = 64  # Each of them connects to every other.
+_TABLE = "routes"
 
 
 def check(spark: SparkSession, settings: Settings, executors: int) -> Iterator[Finding]:
-    """Yield the findings on shards on the driver, and on barrier shards where the cluster can have them."""
+    """Yield the findings on shards on the driver, in the workers, and in a barrier stage if there can be one."""
     slots = Slots.of(spark)
     free = slots.usable()
     on_driver = list(_check_placement(spark, settings, "driver", 1, free))
     yield from on_driver
+    if on_driver[0].status != PROBLEM:
+        yield _between_workers(spark, free, "keep their shards on the driver, which is slower")
     if slots.capacity.dynamic or free < 2:
         yield Finding(SKIPPED, "routes", "Barrier shards need two slots, and dynamic allocation off.")
     elif on_driver[0].status == PROBLEM:
@@ -37,6 +41,37 @@ def check(spark: SparkSession, settings: Settings, executors: int) -> Iterator[F
     else:
         shards = min(executors, free // 2)
         yield from _check_placement(spark, settings, "barrier", shards, free - shards)
+
+
+def under_connect(spark: SparkSession) -> Iterator[Finding]:
+    """Yield the findings on the slots of a Spark Connect session, and on the routes between its tasks."""
+    slots = ConnectSlots.of(spark)
+    most = slots.ceiling()
+    yield Finding(OK, "slots", "No limit, as the cluster grows." if most >= UNLIMITED // 2 else f"Up to {most}.")
+    yield _between_workers(spark, min(most, max(2, slots.usable())), "have one worker")
+
+
+def _between_workers(spark: SparkSession, slots: int, otherwise: str) -> Finding:
+    """Run workers that hold shards, and have each of them pull from all."""
+    workers = min(slots, _MOST_WORKERS)
+    if workers < 2:
+        return Finding(SKIPPED, "routes", "Routes between workers need two slots.")
+    try:
+        with ParameterStore(spark, "workers", settings={"progress": "false", "maxRecoveries": 0}) as store:
+            store.array(_TABLE, workers)
+            hosts = store.run(None, _pull_from_all, workers)
+    except SparkPSError as error:
+        cause = str(error).partition("\n")[0].partition(". Open")[0].rstrip(".")
+        return Finding(
+            WARNING, "routes", f"Fits will {otherwise}: {cause}. Open spark.sparkps.ports between executors."
+        )
+    return Finding(OK, "routes", f"{workers} workers on {listed(hosts)} reached each other.")
+
+
+def _pull_from_all(worker: Worker, batches: object) -> str:
+    worker.table(_TABLE).pull()
+    worker.all_reduce(0)
+    return socket.gethostname()
 
 
 def _check_placement(

@@ -96,7 +96,7 @@ class Breakdown:
 
     def counts(self) -> dict[str, int]:
         """Return the bytes, steps and dropped pushes of all workers together, and the greatest staleness."""
-        summed = (*BYTES, "steps", "dropped pushes")
+        summed = (*BYTES, "bytes spilled", "steps", "dropped pushes")
         totals = {name: sum(worker.counts[name] for worker in self.workers) for name in summed}
         totals["greatest staleness"] = max(worker.counts["greatest staleness"] for worker in self.workers)
         return totals
@@ -124,6 +124,8 @@ class Breakdown:
             "staleness": f"mean {self.mean_staleness():.2f}, greatest {counts['greatest staleness']}",
             "dropped pushes": f"{counts['dropped pushes']:,}",
         }
+        if counts["bytes spilled"]:
+            facts["spilled"] = f"{_size(counts['bytes spilled'])} of rows, beyond spark.sparkps.workerMemory"
         if self.recoveries or self.resumed_at:
             facts["recoveries"] = f"{self.recoveries}; the figures are from step {self.resumed_at:,} on"
         return facts

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 import sparkps as ps
-from sparkps.doctor import doctor, environments
+from sparkps.doctor import disks, doctor, environments
+from sparkps.settings import Settings
 from tests.support import pythons
 
 
@@ -37,7 +38,28 @@ def test_the_documented_call_finds_a_sound_session_sound(spark, capsys):
     assert "ok slots 4 on 1 executor" in report
     assert len(re.findall(r'ok routes With placement="(driver|barrier)", .* reached 127.0.0.1:', report)) == 2
     assert len(re.findall(r"ok cache .* kept in /", report)) == 2
+    assert re.search(r"ok routes 4 workers on .* reached each other", report)
+    assert re.search(r"spill A worker holds [\d,]+ MiB of rows .* has [\d,.]+ GiB free", report)
     assert report.endswith("Found no problems.\n")
+
+
+def test_a_storage_path_is_tried_from_both_sides_and_left_clean(spark, tmp_path):
+    def check(path):
+        return disks.check_storage(spark, Settings(), 2, path)
+
+    assert (check(tmp_path).status, list(tmp_path.iterdir())) == ("ok", [])
+    assert check(None).status == "skipped"
+    assert re.match(r"PROBLEM storage Spark can't reach nowhere:/x", " ".join(check("nowhere:/x")))
+
+
+def test_a_local_directory_that_takes_nothing_or_is_nearly_full_is_named(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(disks, "on_executors", lambda _, probe, *rest: [probe()])
+    monkeypatch.setattr(disks, "_LEAST_FREE_BYTES", 2**60)
+    (finding,) = disks.check_spill(spark, Settings(worker_memory=5 << 20), 1)
+    assert re.match(r"warning spill A worker holds 5 MiB .* spark\.local\.dir", " ".join(finding))
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path / "gone"))
+    (finding,) = disks.check_spill(spark, Settings(), 1)
+    assert re.match(r"PROBLEM spill .* can't spill them to .*gone: No such file", " ".join(finding))
 
 
 @pytest.mark.cluster
@@ -135,12 +157,12 @@ def test_the_command_says_when_no_connect_server_listens_and_hides_the_token():
 
 
 @pytest.mark.cluster
-def test_under_connect_it_says_what_it_cant_check():
+def test_under_connect_it_checks_slots_routes_and_storage(tmp_path):
     pytest.importorskip("grpc")
-    status, report, _ = command("--remote", "local[2]")
+    status, report, _ = command("--remote", "local[2]", "--path", tmp_path)
     assert status == 0
     assert "ok executors" in report
-    assert len(re.findall(r"skipped (slots|routes) Spark Connect has no SparkContext", report)) == 2
+    assert re.search(r"ok slots Up to 2\.\nok routes 2 workers .*\nok storage The driver and", report, re.S)
 
 
 def test_a_package_that_is_too_old_for_pyspark_is_a_problem(monkeypatch):

@@ -27,7 +27,7 @@ def check_contract(open_folder, path):
     assert folder.directory().get("a.json") == b"one"
     folder.delete("inner")
     folder.delete("absent")
-    assert os.listdir(path) == ["a.json"]
+    assert [name for name in os.listdir(path) if not name.endswith(".crc")] == ["a.json"]
 
 
 def test_pyarrow_keeps_the_contract(tmp_path):

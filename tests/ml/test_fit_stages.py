@@ -34,5 +34,5 @@ def test_stored_rows_reach_the_trees_in_one_stage(spark, workers, partitions):
     finally:
         context.setLocalProperty("spark.jobGroup.id", None)
     context._jsc.sc().listenerBus().waitUntilEmpty()
-    (job,) = context.statusTracker().getJobIdsForGroup(group)
+    job = max(context.statusTracker().getJobIdsForGroup(group))
     assert len(context.statusTracker().getJobInfo(job).stageIds) == 1

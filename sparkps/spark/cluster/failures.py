@@ -8,6 +8,7 @@ from sparkps.spark.cluster.packages import diagnose
 from sparkps.spark_internals import java_message
 
 NO_ROUTE = "can't connect to"  # how a link's error starts when it never got through
+EXECUTOR_LOST = "ExecutorLostFailure"  # in Spark's message for a task
 _IDLE_KILL = "due to idle timeout"  # Spark's words
 _LOSS = re.compile(  # Spark's words for the failures that aren't the fault of a task's code or rows
     r"ExecutorLostFailure|FetchFailed|TaskResultLost|Resubmitted|Python worker (exited|failed to connect|process)"

@@ -85,7 +85,7 @@ class Slots(TaskSlots):
         deadline = time.monotonic() + seconds
         total = wanted + self._held_by_shards
         with contextlib.ExitStack() as stack:
-            if self.capacity.elastic and self._registered() < total:
+            if self.capacity.elastic and seconds and self._registered() < total:
                 stack.callback(self._start_sleeping_tasks(self.capacity.tasks_for(wanted), seconds).cancel)
             while self._registered() < total and time.monotonic() < deadline and not self.capacity.single_jvm:
                 time.sleep(_LOOK_SECONDS)

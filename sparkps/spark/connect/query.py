@@ -31,7 +31,7 @@ from sparkps.report.accumulators import add_from_workers
 from sparkps.report.progress import Progress
 from sparkps.report.run_record import RunRecord
 from sparkps.settings import Settings
-from sparkps.spark.cluster.failures import NO_ROUTE, idle_kill
+from sparkps.spark.cluster.failures import idle_kill
 from sparkps.spark.cluster.packages import guarded
 from sparkps.spark.cluster.properties import is_true, property_of, seconds_of
 from sparkps.spark.cluster.queries import CHUNK, collected, in_task
@@ -43,7 +43,6 @@ from sparkps.spark.connect.stage import DriverFunction, FitStage, StageResult
 from sparkps.spark.run.claims import RUN_PREFIX
 from sparkps.spark.run.retries import MAX_MEETINGS, RestartScope, Retry, RetryLoop, back_off, meeting_seconds
 from sparkps.spark.run.sizing import Sizes
-from sparkps.spark.storage.connect import load_on_the_client
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -115,8 +114,8 @@ class Query(NamedTuple):
         if several and slots.has_barriers and type(error) is WorkerError and _is_about_barriers(message):
             slots.has_barriers = False
             return Retry()
-        if several and type(error) is UnreachableError and NO_ROUTE in message:
-            raise RouteError(f"a task {message.partition('. If')[0]}") from None
+        if several and type(error) is UnreachableError:  # A task can't listen, or can't connect.
+            raise RouteError(message.partition(". If")[0]) from None
         if several and (type(error) is RendezvousError or NO_RENDEZVOUS in message):
             if next(meetings) == MAX_MEETINGS - 1:
                 raise RouteError(message) from None
@@ -128,6 +127,8 @@ class Query(NamedTuple):
         return Retry(error, self._saved_steps())
 
     def _run_stage(self, slots: ConnectSlots, driver_function: Broadcast) -> StageResult:
+        from sparkps.spark.storage.connect import load_on_the_client  # It imports PySpark.
+
         spark = self.rows.sparkSession
         workers, shards, *_ = self.sizes
         speculation = is_true(spark, "spark.speculation")
@@ -207,8 +208,9 @@ def _showing_tasks(spark: SparkSession, name: str, enabled: bool) -> Iterator[No
 
     with Progress(name, enabled) as progress, contextlib.ExitStack() as stack:
         if enabled and hasattr(type(spark), "registerProgressHandler"):  # from Spark 4 on
-            spark.registerProgressHandler(show)
-            stack.callback(spark.removeProgressHandler, show)
+            handler: Any = show
+            spark.registerProgressHandler(handler)
+            stack.callback(spark.removeProgressHandler, handler)
         yield
 
 

@@ -43,7 +43,7 @@ class ConnectSlots(TaskSlots):
     def __init__(self, spark: SparkSession) -> None:
         super().__init__(Capacity.of(spark))
         self.has_barriers = not self.capacity.elastic
-        self._spark: SparkSession = weakref.proxy(spark)
+        self._session = weakref.ref(spark)
         self._counted_at = -math.inf
         self._shown = 0  # the slots that Spark's default parallelism suggests
         self._proven = 0  # those that there certainly are
@@ -103,6 +103,12 @@ class ConnectSlots(TaskSlots):
     def forget(self) -> None:
         """Have the slots counted anew, after a loss."""
         self._counted_at = -math.inf
+
+    @property
+    def _spark(self) -> SparkSession:
+        spark = self._session()
+        assert spark is not None
+        return spark
 
     def _most(self) -> int:
         self._refresh()

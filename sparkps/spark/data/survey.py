@@ -38,9 +38,9 @@ class Survey:
 
     @property
     def counts(self) -> list[float]:
-        """Each partition's rows, up to the last one that has any. A cache's are in proportion to its blocks' sizes."""
+        """Each partition's rows, up to the last one that has any. Those that the plan shows are rough."""
         if self._counts is None:
-            self._counts = spark_internals.cached_row_counts(self.rows) or self._count()
+            self._counts = spark_internals.known_row_counts(self.rows) or self._count()
         return self._counts
 
     @property

@@ -31,7 +31,7 @@ from sparkps.errors import (
 )
 from sparkps.mesh.session import MeshPlan, MeshSession
 from sparkps.report.run_record import RunRecord, record_of
-from sparkps.spark.cluster.failures import NO_ROUTE, classify, was_cancelled
+from sparkps.spark.cluster.failures import EXECUTOR_LOST, NO_ROUTE, classify, was_cancelled
 from sparkps.spark.cluster.jobs import Job, TaskFunction
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.data import fingerprints
@@ -51,7 +51,7 @@ Answer = TypeVar("Answer")
 Status = dict[str, Any]  # a shard's, of one generation
 Watcher = Callable[[Status], None]
 _LOOK_SECONDS = 0.1  # between two looks at the workers' status
-_ROUTE_CHECK_SECONDS = 2.0  # between two questions to Spark about workers that are absent
+_ROUTE_CHECK_SECONDS = 2.0  # between two questions to Spark about workers that are absent or silent
 _GRACE_SECONDS = 1.0  # for workers to leave a failed run by themselves, which is quieter than a cancelled job
 
 
@@ -382,8 +382,11 @@ class _Run:
             if self._watch:
                 self._watch(status)
             if time.monotonic() > next_route_check:
-                # A worker that can't reach the coordinator can't say so there.
+                # A worker that can't reach the coordinator can't say so there, nor can one whose executor is frozen.
                 if status["absent"] and NO_ROUTE in (job.task_failure() or ""):
+                    return
+                is_silent = max(status["silent"]) > self._launcher.settings.lease
+                if is_silent and EXECUTOR_LOST in (job.task_failure() or ""):
                     return
                 next_route_check = time.monotonic() + _ROUTE_CHECK_SECONDS
 

@@ -41,8 +41,11 @@ def shared_directory(spark: SparkSession | None, path: str | os.PathLike[str]) -
     from sparkps.spark.storage.paths import hadoop_directory, hadoop_knows
 
     if not is_connect(spark):
-        is_pyarrows = scheme in _OF_PYARROW and not hadoop_knows(spark, scheme)
-        return Directory(path) if is_pyarrows else hadoop_directory(spark, path)
+        if scheme in _OF_PYARROW and not hadoop_knows(spark, scheme):
+            return Directory(path)
+        folder = hadoop_directory(spark, path)
+        # On a local default file system, a relative path is Python's, as it is for a store without a session.
+        return Directory(path) if not scheme and not folder.path.startswith("/dbfs/") and folder.is_local else folder
     try:
         return ConnectFolder(spark, path).directory()
     except StorageError as error:

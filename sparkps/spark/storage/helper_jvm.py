@@ -11,8 +11,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError
+
+from sparkps import spark_internals
 
 _OPTIONS = [  # These keep it small, also in addresses, which `spark.executor.pyspark.memory` limits.
     "-Xmx256m",
@@ -29,33 +30,24 @@ _starting = threading.Lock()
 def helper_jvm(class_path: Sequence[str]) -> Any:
     """Return Py4J's view of this process's JVM. `class_path` has what the session adds to the executor's own."""
     with _starting:
-        gateway, process = _started(os.getpid(), tuple(class_path))
+        jvm, process = _started(os.getpid(), tuple(class_path))
         if process.poll() is not None:
             _started.cache_clear()
-            gateway, _ = _started(os.getpid(), tuple(class_path))
-        return gateway.jvm
+            jvm, _ = _started(os.getpid(), tuple(class_path))
+        return jvm
 
 
 @functools.cache
-def _started(pid: int, class_path: tuple[str, ...]) -> tuple[JavaGateway, "subprocess.Popen[bytes]"]:
+def _started(pid: int, class_path: tuple[str, ...]) -> tuple[Any, "subprocess.Popen[bytes]"]:
     entries = [*class_path, *_own_class_path()]
     py4j = [jar for entry in entries for jar in glob.glob(os.path.join(os.path.dirname(entry), "py4j*.jar"))]
     try:
-        port, token, process = launch_gateway(
-            jarpath=next(iter(py4j), ""),
-            classpath=os.pathsep.join(entries),
-            javaopts=_OPTIONS,
-            die_on_exit=True,
-            enable_auth=True,
-            create_new_process_group=True,  # Ctrl-C in a shell must not reach it.
-            return_proc=True,
-        )
+        return spark_internals.start_jvm(next(iter(py4j), ""), entries, _OPTIONS)
     except (Py4JError, ValueError, OSError) as error:
         raise OSError(
             f"Hadoop needs a JVM, and none started here ({error}); check JAVA_HOME and SPARK_HOME, and that "
             "spark.executor.pyspark.memory is unset or at least 2g for each core"
         ) from None
-    return JavaGateway(gateway_parameters=GatewayParameters(port=port, auth_token=token)), process
 
 
 def _own_class_path() -> list[str]:

@@ -30,7 +30,7 @@ def test_a_model_is_saved_over_an_old_copy_and_scored_without_a_jvm(worded, any_
     with pytest.raises(ps.ArgumentError, match="already exists"):
         model.save(str(path))
 
-    with pytest.raises(ps.StorageError, match="can't save to"):
+    with pytest.raises(ps.StorageError, match="can't write"):
         model.save(str(path / "model.json" / "inside a file"))
 
     def fill_the_disk(self, target, content, write=Directory.put):

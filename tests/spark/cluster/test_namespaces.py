@@ -1,10 +1,14 @@
 """A standalone cluster whose hosts are network namespaces that this module makes and removes.
 
+It has the properties of conf/standalone.conf. Each host has two networks, of which the first leads nowhere.
 The tests share it, in order: each of the last two takes an executor away for good.
 """
 
+import contextlib
 import functools
 import gc
+import io
+import re
 import sys
 import time
 from unittest.mock import ANY
@@ -14,6 +18,7 @@ import pytest
 from pyspark.sql import SparkSession
 
 import sparkps as ps
+from sparkps.doctor import doctor, routes
 from sparkps.ml import LogisticRegression
 from sparkps.net.server import ShardServer
 from sparkps.spark.cluster.slots import Slots
@@ -30,7 +35,8 @@ SPARK_TIMEOUT = 20
 SLACK = 10
 STEPS = 40
 CUT_AT = 30
-CONF = {
+CONF = dict(re.findall(r"^(spark\.\S+) +(\S+)$", (ROOT / "conf/standalone.conf").read_text(), re.M)) | {
+    "spark.executor.memory": "1g",
     "spark.sparkps.lease": LEASE,
     "spark.sparkps.connectTimeout": CONNECT,
     "spark.sparkps.checkpointInterval": "100ms",
@@ -73,6 +79,17 @@ def test_all_placements_train_the_same_model(on_driver):
     assert on_driver(fit, "auto") == (weight, accuracy, True)
 
 
+def examine(network, folder):
+    with contextlib.redirect_stdout(io.StringIO()) as report:
+        return doctor(SparkSession.active(), folder), report.getvalue()
+
+
+def test_the_doctor_finds_the_example_sound(on_driver, tmp_path):
+    sound, report = on_driver(examine, tmp_path)
+    assert sound, report
+    assert "12 workers on" in report
+
+
 def fit_without_routes(network):
     """Return what "workers" raises, the fit of "auto", and whether later fits are spared the probe."""
     spark = SparkSession.active()
@@ -83,13 +100,19 @@ def fit_without_routes(network):
     try:
         with pytest.raises(ps.UnreachableError) as error:
             fit(network, "workers")
-        return str(error.value), fit(network, "auto"), Slots.of(spark).lacks_routes
+        return (
+            str(error.value),
+            fit(network, "auto"),
+            Slots.of(spark).lacks_routes,
+            " ".join(routes._between_workers(spark, 3, "be slow")),
+        )
     finally:
-        spark.conf.unset("spark.sparkps.ports")
+        spark.conf.set("spark.sparkps.ports", CONF["spark.sparkps.ports"])
 
 
 def test_without_routes_between_executors_the_shards_stay_on_the_driver(on_driver):
-    message, (_, accuracy, in_workers), is_remembered = on_driver(fit_without_routes)
+    message, (_, accuracy, in_workers), is_remembered, finding = on_driver(fit_without_routes)
+    assert re.match(r"warning routes Fits will be slow: the workers can't all reach .*spark.sparkps.ports", finding)
     assert "can't all reach each other" in message
     assert "spark.sparkps.ports" in message
     assert (accuracy > 0.85, in_workers, is_remembered) == (True, False, True)
@@ -121,11 +144,11 @@ def fail_to_connect(network, placement, settings):
 
 
 @pytest.mark.parametrize("placement", ["driver", "barrier"])
-@pytest.mark.parametrize("fault", ["wrong host", "blocked port"])
+@pytest.mark.parametrize("fault", ["first network", "blocked port"])
 def test_no_route_is_an_early_error_with_the_address_and_the_setting(network, on_driver, fault, placement):
-    if fault == "wrong host":
-        settings = {"host": network.unused_address}
-        address = f"{network.unused_address}:"
+    if fault == "first network":
+        settings = {"host": network.first_address(DRIVER)}
+        address = f"{network.first_address(DRIVER)}:"
         setting = "host"
     else:
         port = 41001 if placement == "barrier" else 41000

@@ -1,8 +1,10 @@
 """A client with no SparkContext, against a Connect server in a process of its own."""
 
 import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +17,7 @@ import pandas as pd
 import psutil
 import pyspark
 import pytest
+from pyspark.errors import PySparkException
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import VectorAssembler
@@ -25,7 +28,10 @@ from pyspark.sql import functions as F
 import sparkps as ps
 from sparkps import ml
 from sparkps.ml import overwriting
+from sparkps.spark.connect.slots import ConnectSlots
+from sparkps.spark.storage.folders import folder_at
 from tests.conftest import session, stop_session
+from tests.io.test_folders import check_contract
 from tests.support.connect_servers import connect_server
 from tests.support.guides import examples
 from tests.support.paths import TESTS
@@ -358,19 +364,53 @@ def test_ctrl_c_ends_the_tasks(rows, tmp_path):
 
 
 def test_what_needs_a_context_says_so(remote, rows):
-    with pytest.raises(ps.ArgumentError, match="a ParameterStore needs a SparkContext"):
-        ps.ParameterStore(remote)
     with pytest.raises(ps.ArgumentError, match='placement="driver" needs a SparkContext'):
         ml.GBTClassifier(**TREES, placement="driver").fit(rows)
-    with pytest.raises(ps.ArgumentError, match="Spark Connect has no accumulators"):
-        ps.Metrics(remote)
     with pytest.raises(ps.ArgumentError, match="4 workers need 4 task slots at once, but the cluster has 3"):
         ml.GBTClassifier(**TREES, numWorkers=4).fit(rows)
+    metrics = ps.Metrics(remote)
+    metrics.aggregate("rows")
+    with ps.ParameterStore(remote) as store:
+        handle = store.array("a", 1)
+        with pytest.raises(ps.ArgumentError, match=r"map_partitions needs a SparkContext.*use store\.run"):
+            store.map_partitions(rows, print)
+        for use, words in (
+            (handle.pull, "only in the function of its store's run"),
+            (lambda: metrics.add("rows", 1), "only the functions of store.run"),
+        ):
+            with pytest.raises(PySparkException, match=words):
+                remote.range(1).select(F.udf(lambda _, use=use: use(), useArrow=False)("id")).collect()
+
+
+def test_the_default_follows_the_rows_and_progress_shows_the_tasks(remote, monkeypatch, capsys):
+    monkeypatch.setattr("sparkps.report.progress._FIRST_LINE", 0)
+    rows = remote.range(1_000_000).selectExpr("id % 100 x", "id % 100 > 40 label")
+    model = ml.GBTClassifier(featuresCols=["x"], maxIter=150).fit(rows)
+    assert (model.summary.numWorkers, model.predict([10]), model.predict([70])) == (3, 0, 1)
+    assert re.search(r"sparkps: GBTClassifier: \d of 3 tasks running", capsys.readouterr().err)
+
+
+def test_where_tasks_cant_listen_a_fit_finishes_on_one_worker_and_says_why(remote, rows, classic, caplog, monkeypatch):
+    monkeypatch.setattr(ConnectSlots.of(remote), "lacks_routes", False)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        remote.conf.set("spark.sparkps.ports", str(taken.getsockname()[1]))
+        remote.conf.set("spark.sparkps.workerMemory", "20k")
+        try:
+            model = ml.GBTClassifier(**TREES, numWorkers=2).fit(rows)
+        finally:
+            remote.conf.unset("spark.sparkps.ports")
+            remote.conf.unset("spark.sparkps.workerMemory")
+    assert (model.summary.numWorkers, model.summary.counts["bytes spilled"] > 0) == (1, True)
+    assert model.predictor().margins(table()).tobytes() == ps.load(classic).margins(table()).tobytes()
+    assert re.search(r"going on with one worker.*can't listen.*spark\.sparkps\.ports", caplog.text)
+
+
+def test_a_folder_keeps_its_contract(remote, tmp_path):
+    check_contract(lambda path: folder_at(remote, path), tmp_path / "folder")
 
 
 def test_the_guide_runs_in_a_client_that_has_no_java(server, tmp_path):
-    (example,) = examples("docs/connect.md")
-    script = example.replace("sc://localhost", f"sc://127.0.0.1:{server[0]}")
+    script = "\n".join(examples("docs/connect.md")).replace("sc://localhost", f"sc://127.0.0.1:{server[0]}")
     environment = {**os.environ, "JAVA_HOME": str(tmp_path), "PATH": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=tmp_path, check=True, timeout=200)
     assert ps.load(server[1] / "trips-model").classes == ["late", "on time"]

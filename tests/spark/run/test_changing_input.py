@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import sparkps as ps
+from sparkps.io.directory import Directory
 from sparkps.learn.trainer import Training
-from sparkps.spark.fit import DriverPart
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
+from sparkps.spark.run.driver_part import DriverPart
 from tests.support.disturbances import Cut, Reads
 
 FIRST = [[[1], [2], [3]], [[10], [20], [30]]]
@@ -102,9 +103,9 @@ def test_a_checkpoint_is_resumed_only_with_the_rows_that_its_workers_read(tmp_pa
     with monkeypatch.context() as patch:
         patch.setattr(CheckpointManager, "tick", end)
         with pytest.raises(KeyboardInterrupt):
-            fitted(summing(lambda worker, step: step == 2 and ended.wait(30), tmp_path), Reads(FIRST))
+            fitted(summing(lambda worker, step: step == 2 and ended.wait(30), Directory(tmp_path)), Reads(FIRST))
     ended.set()
-    assert fitted(summing(Cut(1, None), tmp_path), Reads(second)) == expected
+    assert fitted(summing(Cut(1, None), Directory(tmp_path)), Reads(second)) == expected
 
 
 def test_map_partitions_names_a_committed_partition_that_has_changed():

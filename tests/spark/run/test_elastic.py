@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 import sparkps as ps
 from sparkps.ml import GBTClassifier
 from tests.conftest import QUICK_JVM, ROOT
 
 sys.path.append(str(ROOT / "jobs" / "benchmarks"))
-from namespaces import Network, UnavailableError, standalone
+from namespaces import Network, UnavailableError, application, standalone
 
 pytestmark = pytest.mark.cluster
 EAGER = {"quantile": 0.1, "multiplier": 1, "minTaskRuntime": "10ms", "efficiency.enabled": False}
@@ -46,23 +47,60 @@ def count_with_copies():
         return found, store.last_run.recoveries
 
 
+def fit_with_copies():
+    """Return whether a fit whose slow task is copied gives the model of one worker."""
+    spark = SparkSession.active()
+    slow = F.udf(lambda value: time.sleep(3 * (value == 199)) or value, "long", useArrow=False)
+    rows = spark.range(200, numPartitions=2).select(slow("id").alias("id")).selectExpr("id", "id > 80 as label")
+    one, two = (GBTClassifier(featuresCols=["id"], maxIter=5, numWorkers=count).fit(rows) for count in (1, 2))
+    return one.toDebugString.partition("\n")[2] == two.toDebugString.partition("\n")[2], two.summary.recoveries
+
+
 def test_counts_are_exact_under_speculation(tmp_path):
     conf = {"spark.speculation": True, **{f"spark.speculation.{name}": value for name, value in EAGER.items()}}
-    conf["spark.executor.extraJavaOptions"] = QUICK_JVM
+    conf |= {"spark.executor.extraJavaOptions": QUICK_JVM, "spark.speculation.task.duration.threshold": "1s"}
     try:
         with standalone(Network(executors=2), 2, tmp_path, conf) as driver:
             found = driver.submit(count_with_copies).result(200)
+            assert driver.submit(fit_with_copies).result(200) == (True, 0)
     except UnavailableError as error:
         pytest.skip(str(error))
     assert found == ([([50, 50], {1}, True), ([50, 50], {2}, True)], 0)
 
 
-def test_a_fit_waits_for_dynamic_allocation(own_session):
-    options = {"enabled": True, "shuffleTracking.enabled": True, "initialExecutors": 1, "maxExecutors": 2}
-    spark = own_session("local-cluster[2,1,1024]", **{f"spark.dynamicAllocation.{k}": v for k, v in options.items()})
-    rows = spark.range(200, numPartitions=1).selectExpr("id", "id > 80 as label")
-    model = GBTClassifier(featuresCols=["id"], maxIter=5, numWorkers=2).fit(rows)
+DYNAMIC = {"spark.dynamicAllocation.enabled": True, "spark.dynamicAllocation.shuffleTracking.enabled": True}
+
+
+def test_an_idle_cluster_grows_for_a_default_fit_whatever_its_allocation_ratio(own_session):
+    options = {"initialExecutors": 0, "maxExecutors": 2, "executorAllocationRatio": 0.3}
+    spark = own_session(
+        "local-cluster[2,1,1024]", **DYNAMIC, **{f"spark.dynamicAllocation.{k}": v for k, v in options.items()}
+    )
+    rows = spark.range(700_000, numPartitions=1).selectExpr("id % 200 id", "id % 200 > 80 as label")
+    model = GBTClassifier(featuresCols=["id"], maxIter=5).fit(rows)
     assert (model.summary.numWorkers, model.predict([10]), model.predict([150])) == (2, 0, 1)
     assert model.summary.shardsInWorkers
     with pytest.raises(ps.ArgumentError, match=r"3 workers.*has 2 at spark.dynamicAllocation.maxExecutors"):
         GBTClassifier(featuresCols=["id"], numWorkers=3).fit(rows)
+
+
+def run_on_both_executors():
+    """Return how many workers ran, and end the application."""
+    with SparkSession.active() as spark, ps.ParameterStore(spark) as store:
+        return store.run(None, lambda worker, _: worker.size, 2)[0]
+
+
+def test_two_applications_that_each_hold_half_of_the_slots_both_finish(tmp_path):
+    conf = DYNAMIC | {"spark.dynamicAllocation.initialExecutors": 1, "spark.executor.extraJavaOptions": QUICK_JVM}
+    conf |= {"spark.dynamicAllocation.executorIdleTimeout": "1h", "spark.sparkps.meetingTimeout": "20s"}
+    conf |= {"spark.executor.cores": 1, "spark.executor.memory": "512m"}
+    network = Network(executors=2)
+    try:
+        with (
+            standalone(network, 1, tmp_path, conf, slots=1) as first,
+            application(network, tmp_path, conf, 1) as second,
+        ):
+            runs = [driver.submit(run_on_both_executors) for driver in (first, second)]
+            assert [run.result(200) for run in runs] == [2, 2]
+    except UnavailableError as error:
+        pytest.skip(str(error))

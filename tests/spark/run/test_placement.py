@@ -67,11 +67,11 @@ def test_process_shards_serve_tasks(spark):
 
 def test_auto_spreads_shards_only_over_a_large_fixed_cluster(spark, monkeypatch):
     slots = Slots.of(spark)
-    monkeypatch.setattr(slots, "usable", lambda: 8)
+    monkeypatch.setattr(slots, "ceiling", lambda: 8)
     assert placement.resolve(spark, "auto", 2) == "driver"
     monkeypatch.setattr(slots, "one_machine", False)
     assert [placement.resolve(spark, "auto", shards) for shards in (1, 2, 3)] == ["driver", "barrier", "driver"]
-    monkeypatch.setattr(slots, "dynamic", True)
+    monkeypatch.setattr(slots, "capacity", slots.capacity._replace(dynamic=True, elastic=True))
     assert placement.resolve(spark, "auto", 2) == "driver"
     with pytest.raises(ps.ArgumentError, match=r"spark\.dynamicAllocation\.enabled=false"):
         placement.resolve(spark, "barrier", 2)

@@ -8,6 +8,7 @@ import pytest
 
 import sparkps as ps
 from sparkps.spark.data import fingerprints
+from sparkps.spark.run import sizing
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
 from tests.support.disturbances import MARGIN, TRAINERS, Cut, X, by_step, count_exchanges, gradient
 from tests.support.sparkless import fit
@@ -193,3 +194,28 @@ def test_bad_rows_leave_no_folder_behind(tmp_path):
     with pytest.raises(ps.DataError):
         fit(TRAINERS["lbfgs"][0], X, np.full(len(X), np.inf), checkpoint_dir=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_resumed_default_takes_the_number_of_workers_that_it_had(spark, tmp_path, monkeypatch):
+    rows = spark.range(400, numPartitions=1).selectExpr("sin(id) features", "2 * sin(id) label")
+
+    def train(chosen, folder):
+        def gradient(model, x, y):
+            time.sleep(0.01)
+            return {"w": np.mean(x * (x * model["w"] - y))}
+
+        monkeypatch.setattr(sizing, "_enough_workers", lambda *_: chosen)
+        return ps.train(rows, {"w": 0.0}, gradient, batch_size=2, epochs=2, checkpoint_dir=folder)
+
+    def end(manager, snapshot, finish=CheckpointManager.finish_for_workers):
+        finish(manager, snapshot)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(CheckpointManager, "finish_for_workers", end)
+        with pytest.raises(KeyboardInterrupt):
+            train(2, tmp_path)
+    resumed = train(3, tmp_path)
+    assert (resumed.summary.numWorkers, resumed.summary.resumedAt > 0) == (2, True)
+    assert resumed.model == train(2, None).model
+    assert train(3, tmp_path).summary.numWorkers == 3

@@ -21,7 +21,7 @@ GB = 1 << 30
 def described(**properties):
     """Return a stand-in for a session with these properties, whose names lack their "spark."."""
     conf = {f"spark.{name.replace('_', '.')}": str(text) for name, text in properties.items()}
-    return SimpleNamespace(conf=conf, sparkContext=Context())
+    return SimpleNamespace(conf=conf, sparkContext=Context)
 
 
 class Context:
