@@ -20,6 +20,7 @@ class ExecutorMemory:
     cores: int | None = None  # None for all of its machine's
     task_cpus: float = 1.0
     encrypts_disk: bool = False  # whether Spark encrypts what it spills
+    is_alone: bool = False  # whether it is its machine's only executor, as under a local master
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from sparkps.store.spec import TableSpec
 
 VERSION = 1
 _MANIFEST = "manifest.json"
+MANIFESTS = f"checkpoint-*/{_MANIFEST}"  # a glob, within the folder that holds checkpoints
 _UNFINISHED = "unfinished"  # an empty file
 _NAME = re.compile(r"checkpoint-(\d{8})-[0-9a-f]{8}")
 # The manifest's names for the fields of a `ResumeState`, in their order. Old checkpoints have only the first four.
@@ -93,6 +94,11 @@ class Draft:
             body = json.dumps(content, default=_from_array).encode()
             head = {"format": "sparkps-checkpoint", "version": VERSION, "sha256": hashlib.sha256(body).hexdigest()}
             self.folder.write(_MANIFEST, json.dumps(head).encode() + b"\n" + body)
+        self.commit(keep_first)
+
+    def commit(self, keep_first: bool = False) -> None:
+        """Have the files count, and remove the older checkpoints."""
+        with self.removed_on_error():
             self.folder.delete(_UNFINISHED)
         home = self._home
         spared = next((name for name in self._older if _is_finished(home / name)), None) if keep_first else None
@@ -128,6 +134,21 @@ def save(
         written = client.ask_all(protocol.save(pack(draft.folder), list(specs), generation))
     draft.finish(list(specs.values()), written, resume_state, keep_first)
     return specs
+
+
+def files_of_latest(home: Directory) -> dict[str, bytes]:
+    """Return the files of the last finished checkpoint by their names; none if there is no such checkpoint."""
+    checkpoint = latest(home)
+    return {name: checkpoint.folder.get(name) for name in checkpoint.folder.names()} if checkpoint else {}
+
+
+def put_files(home: Directory, files: Mapping[str, bytes]) -> None:
+    """Make a new checkpoint of what `files_of_latest` has returned, then remove the older ones."""
+    draft = Draft(home)
+    with draft.removed_on_error():
+        for name, content in files.items():
+            draft.folder.write(name, content)
+    draft.commit()
 
 
 def latest(home: Directory) -> Checkpoint | None:

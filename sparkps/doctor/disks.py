@@ -6,8 +6,9 @@ import secrets
 import shutil
 import socket
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from pyspark.sql import SparkSession
@@ -19,7 +20,9 @@ from sparkps.io.directory import Directory
 from sparkps.io.saves import probe_name
 from sparkps.io.spill import RowMemory, spill_folders
 from sparkps.settings import Settings
+from sparkps.spark.cluster.queries import in_task
 from sparkps.spark.storage.folders import shared_directory
+from sparkps.spark_internals import is_connect
 from sparkps.store.memory_limit import row_budget
 
 _LEAST_FREE_BYTES = 4 << 30
@@ -74,16 +77,21 @@ def check_storage(spark: SparkSession, settings: Settings, tasks: int, path: str
     if path is None:
         return Finding(SKIPPED, "storage", "Give the folder for your checkpoints or models as path, or with --path.")
     advice = "Use a file system that Spark's Hadoop configuration opens, and that all executors share."
+
+    def on_driver(function: Callable[[], Any]) -> Any:
+        """Under Spark Connect, a task does the driver's part."""
+        return in_task(spark, function, "the check of the storage") if is_connect(spark) else function()
+
     try:
         home = shared_directory(spark, path)
         probe = home / probe_name()
         try:
-            probe.put(_DRIVERS_FILE, b"")
+            on_driver(partial(probe.put, _DRIVERS_FILE, b""))
             answers = on_executors(spark, partial(_try_writing, probe), tasks, settings.meeting_timeout)
-            seen = set(probe.names())
+            seen = set(on_driver(probe.names))
         finally:
             with contextlib.suppress(SparkPSError):
-                probe.remove()
+                on_driver(probe.remove)
     except SparkPSError as error:
         return Finding(PROBLEM, "storage", f"{str(error).rstrip('.')}. {advice}")
     for host, name, failure in answers:

@@ -33,7 +33,8 @@ def check(spark: SparkSession, settings: Settings, executors: int) -> Iterator[F
     on_driver = list(_check_placement(spark, settings, "driver", 1, free))
     yield from on_driver
     if on_driver[0].status != PROBLEM:
-        yield _between_workers(spark, free, "keep their shards on the driver, which is slower")
+        workers = max(free, min(2, slots.ceiling()))  # An idle cluster may have to grow for this.
+        yield _between_workers(spark, workers, "keep their shards on the driver, which is slower")
     if slots.capacity.dynamic or free < 2:
         yield Finding(SKIPPED, "routes", "Barrier shards need two slots, and dynamic allocation off.")
     elif on_driver[0].status == PROBLEM:

@@ -212,7 +212,13 @@ class _SpillFile:
     def map(self, start: int, size: int) -> memoryview:
         """Return some of the bytes, over a map that lasts for as long as anything refers to it."""
         skipped = start % mmap.ALLOCATIONGRANULARITY
-        pages = _Pages(self._file.fileno(), skipped + size, offset=start - skipped)
+        try:
+            pages = _Pages(self._file.fileno(), skipped + size, offset=start - skipped)
+        except OSError as error:
+            raise StorageError(
+                f"a worker can't map its spilled rows: {error.strerror}. Raise its limit on open files (ulimit -n), "
+                "or lower spark.sparkps.workerMemory"
+            ) from None
         pages.span = _Span(self, start - skipped, skipped + size)
         return memoryview(pages)[skipped:]
 

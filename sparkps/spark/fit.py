@@ -118,7 +118,7 @@ class Fit:
             except SlotsError as error:
                 if not self._may_shrink or self.workers == 1:
                     raise
-                self._slots.note_shortfall(error)
+                self._slots.note_shortfall(error, self._settings.meeting_timeout)
                 self._choose(max(1, min(self.workers - 1, self._slots.usable())))
             except RouteError as error:
                 if not is_connect(self._spark) or self.workers == 1:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from sparkps.client import checkpoints
 from sparkps.client.worker import Work
 from sparkps.errors import ArgumentError, require, require_count
+from sparkps.io.directory import Directory
 from sparkps.report.progress import Progress
 from sparkps.report.run_record import RunRecord
 from sparkps.settings import PREFIX, PROPERTIES
@@ -117,7 +118,11 @@ class ParameterStore(TableStore):
             path: A folder that Spark can open, and that the driver and the shards share. An earlier checkpoint there is
                 replaced once this one is whole.
         """
-        checkpoints.save(self._client, shared_directory(self._spark, path))
+        home = shared_directory(self._spark, path)
+        if self._spark is not None and is_connect(self._spark):
+            remote_runs.save(self._spark, self, home)
+        else:
+            checkpoints.save(self._client, home)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Read the tables that `save` wrote, with any number of shards. If shards were lost, start new ones first.
@@ -128,7 +133,14 @@ class ParameterStore(TableStore):
         Args:
             path: The folder or URI that `save` was given.
         """
-        home = shared_directory(self._spark, path)
+        home = shared_directory(self._spark, path, checkpoints.MANIFESTS)
+        if self._spark is not None and is_connect(self._spark):
+            with remote_runs.fetched(self._spark, home) as copy:
+                self._load_from(copy)
+        else:
+            self._load_from(home)
+
+    def _load_from(self, home: Directory) -> None:
         checkpoint = checkpoints.latest(home)
         if checkpoint is None:
             raise ArgumentError(f"{home} holds no finished checkpoint")

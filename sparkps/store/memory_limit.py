@@ -29,10 +29,12 @@ def row_budget(settings: Settings, root: Path = Path("/")) -> int:
         return settings.worker_memory or sys.maxsize
     machine_cores = os.cpu_count() or 1
     cores = executor.cores or machine_cores
-    limits = [_machine_bytes() * min(1, cores / machine_cores), *_container_limits(root)]
-    rooms = [limit - executor.jvm for limit in limits]
+    rooms: list[float] = [limit - executor.jvm for limit in _container_limits(root) if limit < _machine_bytes()]
     if executor.beside_jvm is not None:
         rooms.append(executor.beside_jvm)
+    if not rooms:
+        share = 1 if executor.is_alone else min(1, cores / machine_cores)
+        rooms.append(share * _machine_bytes() - executor.jvm)
     room = min(min(rooms) / max(1, cores // executor.task_cpus), _free_addresses(root))
     return max(_LEAST_FOR_ROWS, int(_ROWS_FRACTION * room))
 

@@ -79,13 +79,12 @@ def train(
         shuffle: Whether a worker takes its rows in a new random order in each epoch.
         codec: One from `ps.codec`, which compresses the pushes.
         seed: The seed of the shuffles and of the "random" scheme.
-        num_workers: By default it follows the size of the data and the task slots. For arrays, and under Spark
-            Connect, the default is one.
+        num_workers: By default it follows the size of the data and the task slots. For arrays it is one.
         num_shards: By default it follows the number of workers.
         placement: Where the shards live, as in `ParameterStore`. On a DataFrame, "auto" takes "workers" under BSP
             without backups, unless you set `num_shards` or the model has keyed tables.
         store: An open `ParameterStore` to use, in place of `num_shards` and `placement`.
-        checkpoint_dir: A folder that the driver and all executors share, or a URI for pyarrow. With it, the same call
+        checkpoint_dir: A path that the driver and all executors share, as Spark reads it. With it, the same call
             in a new application resumes.
 
     Returns:

@@ -31,7 +31,8 @@ def examine(spark, capsys):
     return report
 
 
-def test_the_documented_call_finds_a_sound_session_sound(spark, capsys):
+def test_the_documented_call_finds_a_sound_session_sound(spark, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     page = (pythons.ROOT / "docs/deployment.md").read_text()
     exec(re.search(r"```python\n(from sparkps.doctor.*?)```", page, re.S)[1], {"spark": spark})
     report = lines_of(capsys.readouterr().out)

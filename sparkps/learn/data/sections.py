@@ -17,7 +17,8 @@ from sparkps.learn.data import chunks
 from sparkps.learn.data.chunks import Columns
 
 _BYTES_A_HASH = 24  # of a block, while repeats are counted
-_SAMPLES_A_RANGE = 4  # of each run's keys, from which the bounds of the ranges are chosen
+_SAMPLES_A_RUN = 64  # of its keys, from which the bounds of the ranges are chosen
+_WIDE_RANGES = 64  # for more than twice as many runs
 _SECTION_VALUES = 1 << 22  # in a section of `SortedRows`
 
 
@@ -84,6 +85,7 @@ def _ranges(memory: RowMemory, source: Iterable[Columns]) -> Iterator[tuple[Colu
     """Yield the rows of one range of keys after another, as a block without its keys, and the order that sorts it.
 
     Rows that exceed a block are first sorted a block at a time, into *runs*. A range then has a slice of every run.
+    Very many runs are first cut into wide ranges, each sorted in this same way, since the slices grow as their square.
     """
     runs: SpillList[Columns] = memory.hold()
     pending = iter(source)
@@ -97,15 +99,20 @@ def _ranges(memory: RowMemory, source: Iterable[Columns]) -> Iterator[tuple[Colu
         runs.append(chunks.take(block, np.argsort(block[0])))
         del block
 
-    stride = max(1, sum(len(run[0]) for run in runs) // (_SAMPLES_A_RANGE * len(runs) ** 2))
-    sample = np.sort(np.concatenate([run[0][::stride].copy() for run in runs]))
-    limits = sample[np.arange(1, len(runs)) * len(sample) // len(runs)]
+    count = len(runs) if len(runs) <= 2 * _WIDE_RANGES else _WIDE_RANGES
+    rows = sum(len(run[0]) for run in runs)
+    stride = max(1, rows // (_SAMPLES_A_RUN * len(runs)))
+    sample = np.sort(np.concatenate([run[0][i * stride // len(runs) :: stride].copy() for i, run in enumerate(runs)]))
+    limits = sample[np.arange(1, count) * len(sample) // count]
     bounds = np.array([[0, *run[0].searchsorted(limits), len(run[0])] for run in runs])
     for starts, stops in pairwise(bounds.T):
         # Each slice is copied at once, so that only one run at a time is mapped.
         held = np.flatnonzero(stops > starts).tolist()
-        if held:
-            block = chunks.join([chunks.take(runs[i], np.arange(starts[i], stops[i])) for i in held])
+        slices = (chunks.take(runs[i], np.arange(starts[i], stops[i])) for i in held)
+        if count < len(runs) and 0 < (stops - starts).sum() < rows:
+            yield from _ranges(memory, slices)
+        elif held:
+            block = chunks.join(list(slices))
             yield block[1:], np.argsort(block[0])
             del block
 

@@ -120,6 +120,8 @@ def executor_memory(spark: SparkSession) -> ExecutorMemory:
     heap = bytes_of(spark, "spark.driver.memory" if _is_single_jvm(master) else "spark.executor.memory", "1g")
     off_heap = bytes_of(spark, "spark.memory.offHeap.size", "0", "b") * is_true(spark, "spark.memory.offHeap.enabled")
     cores = int(property_of(spark, "spark.executor.cores") or 0) or None
+    if local := re.fullmatch(r"local(?:\[(\d+).*)?", master):
+        cores = int(local[1] or 1)
     beside_jvm = None
     if master.startswith(("yarn", "k8s")):
         cores = cores or 1
@@ -128,7 +130,9 @@ def executor_memory(spark: SparkSession) -> ExecutorMemory:
         overhead = bytes_of(spark, "spark.executor.memoryOverhead", "0") or max(least, int(factor * heap))
         beside_jvm = overhead + bytes_of(spark, "spark.executor.pyspark.memory", "0")
     encrypts_disk = is_true(spark, "spark.io.encryption.enabled")
-    return ExecutorMemory(heap + off_heap, beside_jvm, cores, float(cores_a_task(spark)), encrypts_disk)
+    return ExecutorMemory(
+        heap + off_heap, beside_jvm, cores, float(cores_a_task(spark)), encrypts_disk, _is_single_jvm(master)
+    )
 
 
 def _is_single_jvm(master: str) -> bool:

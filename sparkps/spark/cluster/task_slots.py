@@ -9,7 +9,7 @@ from sparkps.errors import ArgumentError, SlotsError
 from sparkps.spark.cluster.properties import Capacity
 
 _log = logging.getLogger("sparkps")
-_SHORTFALL_SECONDS = 600.0  # after slots have failed to come, in which no default waits for them again
+_SHORTFALL_SECONDS = 600.0  # after slots have failed to come, in which no default waits as long again
 
 
 class TaskSlots(abc.ABC):
@@ -24,6 +24,7 @@ class TaskSlots(abc.ABC):
         self.capacity = capacity
         self.lacks_routes = False
         self._fell_short_at = -math.inf
+        self._waited_in_vain = 0.0  # seconds
 
     @abc.abstractmethod
     def usable(self) -> int:
@@ -41,20 +42,25 @@ class TaskSlots(abc.ABC):
     def gather(self, wanted: int, seconds: float) -> int:
         """Have the cluster bring so many slots, and wait for them. Return how many of them there are in the end."""
 
-    def expected(self) -> int:
-        """Return the slots that a default may count on: the `ceiling`, unless they have lately failed to come."""
-        return self.usable() if time.monotonic() < self._fell_short_at + _SHORTFALL_SECONDS else self.ceiling()
-
     def gather_up_to(self, wanted: int, seconds: float) -> int:
-        """Return how many of the `wanted` slots there are after a wait, and at least 1. Say so if that is fewer."""
+        """Return how many of the `wanted` slots there are after a wait, and at least 1. Say so if that is fewer.
+
+        There is no wait if one that was as long has lately been in vain.
+        """
+        if time.monotonic() < self._fell_short_at + _SHORTFALL_SECONDS and seconds <= self._waited_in_vain:
+            came = min(wanted, self.usable())
+            if came < wanted:
+                _log.warning("sparkps: going on with %d of %d task slots, since lately no more have come", came, wanted)
+            return came
         came = self.gather(wanted, seconds)
         if came < wanted:
-            self.note_shortfall(self.shortage(wanted, came, seconds))
+            self.note_shortfall(self.shortage(wanted, came, seconds), seconds)
         return max(1, came)
 
-    def note_shortfall(self, error: SlotsError) -> None:
-        """Say why a fit or a run goes on with fewer workers than it had chosen."""
+    def note_shortfall(self, error: SlotsError, seconds: float) -> None:
+        """Say why a fit or a run goes on with fewer workers than it had chosen, after a wait of so many seconds."""
         self._fell_short_at = time.monotonic()
+        self._waited_in_vain = seconds
         _log.warning("sparkps: going on with fewer workers, since %s", error)
 
     def shortage(self, wanted: int, came: int, seconds: float) -> SlotsError:

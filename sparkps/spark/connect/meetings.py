@@ -21,6 +21,7 @@ from sparkps.spark.run.neighbors import Neighbors
 
 Announcement = dict[str, Any]
 NO_RENDEZVOUS = "a task didn't reach the workers' rendezvous"
+TOO_FEW = "each needs a task slot"
 _COPY_SECONDS = 5.0  # for Spark to kill a speculative copy, once the task that it copies has finished
 
 
@@ -111,7 +112,7 @@ class RendezvousMeeting:
         if (came := rendezvous.count_in(self._tasks, seconds)) < self._tasks:
             raise RendezvousError(
                 f"only {came} of {self._tasks} workers met within {seconds:g} s (spark.sparkps.meetingTimeout); "
-                "each needs a slot, and a route to the others"
+                f"{TOO_FEW}, and other jobs may hold those"
             )
         return rendezvous.get([f"announcement {holder}" for holder in range(self._holders)])
 

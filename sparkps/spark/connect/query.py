@@ -22,6 +22,7 @@ from sparkps.errors import (
     RendezvousError,
     RouteError,
     ShardLostError,
+    SlotsError,
     SparkPSError,
     UnreachableError,
     WorkerError,
@@ -37,7 +38,7 @@ from sparkps.spark.cluster.properties import is_true, property_of, seconds_of
 from sparkps.spark.cluster.queries import CHUNK, collected, in_task
 from sparkps.spark.cluster.sessions import Broadcast
 from sparkps.spark.connect import rendezvous_process
-from sparkps.spark.connect.meetings import NO_RENDEZVOUS, BarrierMeeting, Meeting, RendezvousMeeting
+from sparkps.spark.connect.meetings import NO_RENDEZVOUS, TOO_FEW, BarrierMeeting, Meeting, RendezvousMeeting
 from sparkps.spark.connect.slots import ConnectSlots
 from sparkps.spark.connect.stage import DriverFunction, FitStage, StageResult
 from sparkps.spark.run.claims import RUN_PREFIX
@@ -87,12 +88,28 @@ class Query(NamedTuple):
                 result = self._run_stage(slots, broadcast)
             except SparkPSError as error:
                 slots.forget()
+                if NO_RENDEZVOUS in str(error):
+                    self._store_rows(cleanup)
                 return self._after(error, slots, (time.perf_counter_ns() - opened) / 1e9, failed_meetings)
             for terms in result.added:
                 add_from_workers("", terms)
             return _on_this_clock(result, opened)._replace(recoveries=retries.recoveries), result.value
 
-        return retries.run(attempt)
+        with contextlib.ExitStack() as cleanup:
+            if self.sizes.workers > 1 and not slots.has_barriers:
+                cleanup.enter_context(slots.reserve(self.sizes.workers))
+            return retries.run(attempt)
+
+    def _store_rows(self, cleanup: contextlib.ExitStack) -> None:
+        """Compute the rows ahead, since a rendezvous goes with an executor that idles out while they are shuffled."""
+        from pyspark import StorageLevel
+        from pyspark.errors import PySparkException
+
+        with contextlib.suppress(PySparkException, SparkPSError):  # A managed service may refuse to cache.
+            if not self.rows.is_cached:
+                self.rows.persist(StorageLevel.DISK_ONLY)
+                cleanup.callback(self.rows.unpersist)
+            collected(self.rows.groupBy().count(), "reading the rows")
 
     def _gather_slots(self, slots: ConnectSlots) -> None:
         """Wait for a slot for each worker. Between two waits, idle executors may go to another application."""
@@ -117,8 +134,11 @@ class Query(NamedTuple):
         if several and type(error) is UnreachableError:  # A task can't listen, or can't connect.
             raise RouteError(message.partition(". If")[0]) from None
         if several and (type(error) is RendezvousError or NO_RENDEZVOUS in message):
-            if next(meetings) == MAX_MEETINGS - 1:
-                raise RouteError(message) from None
+            is_busy = TOO_FEW in message
+            if (failures := next(meetings)) == MAX_MEETINGS - 1:
+                raise (SlotsError if is_busy else RouteError)(message) from None
+            if is_busy:
+                back_off(self.settings, failures)
             return Retry()
         if not isinstance(error, LostError | ShardLostError):
             raise error

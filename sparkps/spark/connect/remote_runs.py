@@ -5,22 +5,23 @@ They travel as the files of a checkpoint. A run that fails leaves them as they w
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import pickle
 import tempfile
 import threading
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparkps.client import attempts, checkpoints
 from sparkps.client.client import Client
 from sparkps.client.worker import Worker
 from sparkps.client.worker_session import WorkerSession
-from sparkps.errors import RouteError, require, require_count
+from sparkps.errors import ArgumentError, RouteError, require, require_count
 from sparkps.io.directory import Directory
 from sparkps.report.run_record import RunRecord
+from sparkps.spark.cluster.queries import in_task
 from sparkps.spark.cluster.sessions import is_frame
 from sparkps.spark.connect.query import NoRowsError, Query
 from sparkps.spark.connect.slots import ConnectSlots
@@ -28,7 +29,7 @@ from sparkps.spark.data import fingerprints
 from sparkps.spark.data.partitioning import for_workers
 from sparkps.spark.run import placement, runs, sizing
 from sparkps.spark.run.launch import RunningWorkers
-from sparkps.spark.run.result_limits import check_returnable
+from sparkps.spark.run.result_limits import check_within, returnable_bytes
 from sparkps.spark.run.table_store import TableStore
 from sparkps.store.clock import check_consistency
 from sparkps.store.functions import pack
@@ -50,6 +51,19 @@ def _client_of_this_run() -> Client:
     require(worker, "under Spark Connect, a table's handle works in a task only in the function of its store's run")
     assert worker is not None
     return Client(worker.assignment.address, worker.assignment.local)
+
+
+def save(spark: SparkSession, store: TableStore, home: Directory) -> None:
+    """Have a task write the tables as a checkpoint, since the client may not reach the folder."""
+    in_task(spark, partial(checkpoints.put_files, home, _Tables.of(store).files), f"saving to {home}")
+
+
+def fetched(spark: SparkSession, home: Directory) -> contextlib.AbstractContextManager[Directory]:
+    """Have a task read the last checkpoint, and return a context that has a local copy of it."""
+    files = in_task(spark, partial(checkpoints.files_of_latest, home), f"reading {home}")
+    if not files:
+        raise ArgumentError(f"{home} holds no finished checkpoint")
+    return _in_local_folder(files)
 
 
 def run(
@@ -87,12 +101,13 @@ def _on_workers(
         launch = launch._replace(identity=fingerprints.of_value((launch.work, workers, launch.consistency, rows_hash)))
     with launcher.client.lock():
         tables = _Tables.of(store)
-        check_returnable(spark, sum(map(len, tables.files.values())), "the tables")
+        limit = returnable_bytes(spark)
+        check_within(limit, tables.size, "the tables")
         serial = next(launcher.job_serials)
 
         def query_on(frame: DataFrame) -> Query:
             work = partial(_call_pickled, pack(launch.work).tobytes(), frame is not no_rows)
-            part = _DriverPart(tables, launch._replace(work=work), serial, folder)
+            part = _DriverPart(tables, launch._replace(work=work), serial, folder, limit)
             return Query("run", part.run, frame, "", sizing.Sizes(workers, 1, "barrier"), launcher.settings, folder)
 
         try:
@@ -107,24 +122,30 @@ class _Tables(NamedTuple):
     """All tables of a store, with their optimizer state."""
 
     specs: dict[str, TableSpec]
-    files: dict[str, bytes]  # by path
+    files: dict[str, bytes]  # by name
 
     @staticmethod
     def of(store: TableStore) -> _Tables:
-        with tempfile.TemporaryDirectory() as folder:
-            specs = checkpoints.save(store.launcher.client, Directory(folder))
-            return _Tables(
-                specs, {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).glob("*/*")}
-            )
+        with tempfile.TemporaryDirectory() as path:
+            specs = checkpoints.save(store.launcher.client, Directory(path))
+            return _Tables(specs, checkpoints.files_of_latest(Directory(path)))
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.files.values()))
 
     def load_into(self, store: TableStore) -> None:
-        with tempfile.TemporaryDirectory() as path:
-            folder = Directory(path)
-            for name, content in self.files.items():
-                folder.put(name, content)
+        with _in_local_folder(self.files) as folder:
             checkpoint = checkpoints.latest(folder)
             assert checkpoint is not None
             checkpoints.load(store.launcher.client, checkpoint, self.specs, store.launcher.table_serials)
+
+
+@contextlib.contextmanager
+def _in_local_folder(files: dict[str, bytes]) -> Iterator[Directory]:
+    with tempfile.TemporaryDirectory() as path:
+        checkpoints.put_files(Directory(path), files)
+        yield Directory(path)
 
 
 class _DriverPart(NamedTuple):
@@ -134,6 +155,7 @@ class _DriverPart(NamedTuple):
     launch: runs.Launch
     serial: int
     folder: Directory | None
+    most_bytes: int  # of the tables that can come back
 
     def run(self, store: TableStore, running: RunningWorkers, workers: int) -> tuple[RunRecord, _Tables]:
         launcher = store.launcher
@@ -141,7 +163,9 @@ class _DriverPart(NamedTuple):
         self.tables.load_into(store)
         with launcher.checkpoint_manager(self.folder) as manager:
             record = runs.run(launcher, running, self.launch._replace(workers=workers), None, manager)
-            return record, _Tables.of(store)
+            tables = _Tables.of(store)
+            check_within(self.most_bytes, tables.size, "the tables")  # An error here keeps the checkpoints.
+            return record, tables
 
 
 def _call_pickled(pickled: bytes, has_rows: bool, worker: Worker, batches: Iterator[Any]) -> Any:

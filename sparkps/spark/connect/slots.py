@@ -9,6 +9,7 @@ import secrets
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -48,6 +49,8 @@ class ConnectSlots(TaskSlots):
         self._shown = 0  # the slots that Spark's default parallelism suggests
         self._proven = 0  # those that there certainly are
         self._has_met = False  # whether tasks have ever met at a rendezvous
+        self._reserved = 0  # by this client's queries
+        self._freed = threading.Condition()
 
     @staticmethod
     def of(spark: SparkSession) -> ConnectSlots:
@@ -68,7 +71,8 @@ class ConnectSlots(TaskSlots):
 
     def check(self, workers: int, shards: int = 0) -> None:
         """Refuse only what is known not to fit."""
-        if workers > 1 and not self._is_overridden() and workers > self._most():
+        is_known = self.capacity.single_jvm or self.capacity.slots()
+        if workers > 1 and is_known and not self._is_overridden() and workers > self._most():
             raise self.too_few(workers, 0, self._most())
 
     def gather(self, wanted: int, seconds: float) -> int:
@@ -90,6 +94,19 @@ class ConnectSlots(TaskSlots):
         self._counted_at = time.monotonic()
         self._proven = came if came < wanted else max(came, self._proven)
         return came
+
+    @contextlib.contextmanager
+    def reserve(self, workers: int) -> Iterator[None]:
+        """Wait until this client's other queries leave so many slots. Each might otherwise get only some of its own."""
+        with self._freed:
+            self._freed.wait_for(lambda: not self._reserved or self._reserved + workers <= self._proven)
+            self._reserved += workers
+        try:
+            yield
+        finally:
+            with self._freed:
+                self._reserved -= workers
+                self._freed.notify_all()
 
     def note_missing_routes(self, error: RouteError) -> None:
         """Say why the work goes on with one worker, and spare the session's later defaults the attempt."""

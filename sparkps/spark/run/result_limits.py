@@ -22,19 +22,26 @@ def model_limit(spark: SparkSession, settings: Settings) -> int:
     Under Spark Connect a collected model is a task's result, so Spark's own limit holds whatever ours is.
     """
     limit = settings.max_model_bytes or _result_limit(spark)
-    return min(limit, _returnable_bytes(spark)) if is_connect(spark) else limit
+    return min(limit, returnable_bytes(spark)) if is_connect(spark) else limit
 
 
 def check_returnable(spark: SparkSession, size: int, what: str) -> None:
     """Refuse, before any work, what Spark Connect couldn't hand back afterwards."""
-    if is_connect(spark) and size > (limit := _returnable_bytes(spark)):
+    if is_connect(spark):
+        check_within(returnable_bytes(spark), size, what)
+
+
+def check_within(limit: int, size: int, what: str) -> None:
+    """Refuse what is larger than a `limit` from `returnable_bytes`. It needs no session."""
+    if size > limit:
         raise LimitError(
             f"{what} would take {size:,} bytes, and under Spark Connect at most {limit:,} can come back from a task; "
             "raise spark.driver.maxResultSize on the server"
         )
 
 
-def _returnable_bytes(spark: SparkSession) -> int:
+def returnable_bytes(spark: SparkSession) -> int:
+    """Return the most that may come back as a task's result."""
     return int(_RESULT_FRACTION * _result_limit(spark))
 
 

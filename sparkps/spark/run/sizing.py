@@ -68,7 +68,7 @@ def choose(
         sizes = _with_shards(spark, cluster, options, options.workers, slots)
         cluster.check(sizes.workers, sizes.shard_slots)
         return sizes
-    slots = cluster.ceiling() if wanted_workers else cluster.expected()
+    slots = cluster.ceiling()
     wanted = wanted_workers or _enough_workers(survey, slots, options, options.holds_shards(cluster))
     sizes = _with_shards(spark, cluster, options, min(wanted, slots), slots)
     needed = sizes.workers + sizes.shard_slots
@@ -86,8 +86,8 @@ def workers_of_run(cluster: TaskSlots, data: Any, settings: Settings) -> int:
     A cluster that can grow is asked for more slots than it has only as far as a frame's size calls for them.
     """
     survey = Survey(data) if is_frame(data) else None
-    slots = cluster.expected()
-    if cluster.capacity.elastic and (survey or data is None):
+    slots = cluster.ceiling()
+    if cluster.capacity.elastic:
         slots = min(slots, max(cluster.usable(), workers_for(survey.bytes()) if survey else 1))
     if survey and spark_internals.is_connect(data):
         slots = min(slots, max(1, len(survey.counts)))

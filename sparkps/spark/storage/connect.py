@@ -3,6 +3,7 @@
 Spark's own reader fetches files. No writer of Spark's can name a file, so a task does all else.
 """
 
+import contextlib
 import io
 import os
 import pickle
@@ -84,8 +85,12 @@ class ConnectFolder:
         """Call a function in a task, with this folder as the task reaches it."""
         return in_task(self._spark, partial(function, self._reach()), f"saving to {self}")
 
-    def directory(self) -> Directory:
-        """Return this folder as tasks reach it."""
+    def directory(self, holding: str = "") -> Directory:
+        """Return this folder as tasks reach it. If any file in it matches the glob `holding`, nothing is written."""
+        if holding:
+            with contextlib.suppress(FileNotFoundError):
+                for found in self._files(f"{literal(self._path)}/{holding}").inputFiles()[:1]:
+                    self._uri = found.rsplit("/", holding.count("/") + 1)[0]
         return self._reach() if self._uri is None else self._directory_at(self._uri)
 
     def _reach(self) -> Directory:
@@ -106,7 +111,8 @@ class ConnectFolder:
     def _directory_at(self, uri: str) -> Directory:
         """Return the folder at one of Hadoop's URIs, which may have escapes."""
         uri = unquote(uri)
-        if local := mounted_path(uri):
+        look = partial(mounted_path, uri)
+        if local := in_task(self._spark, look, f"finding {self}") if uri.startswith("dbfs:") else look():
             return Directory(local)
         system = HadoopFileSystem(root_of(uri), SessionConfiguration.of(self._spark), None)
         return Directory.on(TaskFileSystem(self._spark, system), uri)

@@ -27,10 +27,11 @@ def folder_at(spark: SparkSession, path: str | os.PathLike[str]) -> Folder:
     return ConnectFolder(spark, path) if is_connect(spark) else hadoop_directory(spark, path)
 
 
-def shared_directory(spark: SparkSession | None, path: str | os.PathLike[str]) -> Directory:
+def shared_directory(spark: SparkSession | None, path: str | os.PathLike[str], holding: str = "") -> Directory:
     """Return the folder for checkpoints and part files, which the driver and the tasks all use.
 
     A URI goes to pyarrow if it has credentials or options, which Hadoop would ignore, or if Hadoop lacks its scheme.
+    `holding` is a glob of files by which Spark Connect can find a folder that is only to be read.
     """
     require_path(path)
     given = as_given(path)
@@ -47,7 +48,7 @@ def shared_directory(spark: SparkSession | None, path: str | os.PathLike[str]) -
         # On a local default file system, a relative path is Python's, as it is for a store without a session.
         return Directory(path) if not scheme and not folder.path.startswith("/dbfs/") and folder.is_local else folder
     try:
-        return ConnectFolder(spark, path).directory()
+        return ConnectFolder(spark, path).directory(holding)
     except StorageError as error:
         if scheme in _OF_PYARROW and any(words in str(error) for words in _NO_FILE_SYSTEM):
             return Directory(path)

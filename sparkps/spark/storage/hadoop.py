@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import os
 import tempfile
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +18,7 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 
 from sparkps import spark_internals
 from sparkps.io.file_systems import Kind
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 
 _HADOOP_PREFIX = "spark.hadoop."
 _COPY_BYTES = 1 << 20
+_PICKLERS = ("pickle", "numba")  # numba has a cloudpickle of its own.
 
 
 class SessionConfiguration(NamedTuple):
@@ -37,11 +41,11 @@ class SessionConfiguration(NamedTuple):
     class_path: tuple[str, ...]
     properties: tuple[tuple[str, str], ...] = ()  # to set on top of that JVM's own files
     written: bytes = b""  # a whole Hadoop configuration and then any delegation tokens, as Hadoop writes them
+    user: str = ""  # whom the driver acts as
 
     @staticmethod
     def of(spark: SparkSession) -> SessionConfiguration:
         """Return all that a classic session has, or the properties that a Connect session shows."""
-        from pyspark.errors import PySparkException
 
         def value(name: str) -> str:
             with contextlib.suppress(PySparkException):  # A managed service may hide a property.
@@ -62,7 +66,9 @@ class SessionConfiguration(NamedTuple):
             with contextlib.closing(jvm.java.io.DataOutputStream(jvm.java.io.FileOutputStream(str(scratch)))) as stream:
                 spark_internals.hadoop_configuration(spark).write(stream)
                 _user(jvm).getCredentials().writeTokenStorageToStream(stream)
-            return SessionConfiguration(tuple(filter(None, class_path)), written=scratch.read_bytes())
+            return SessionConfiguration(
+                tuple(filter(None, class_path)), (), scratch.read_bytes(), _user(jvm).getShortUserName()
+            )
 
 
 @holds_secret
@@ -80,7 +86,12 @@ class HadoopFileSystem:
         if self._configuration is None:
             assert self._spark is not None
             self._configuration = SessionConfiguration.of(self._spark)
+        if not _is_pickled_for_tasks():
+            return HadoopFileSystem, (self.name, SessionConfiguration(self._configuration.class_path), None)
         return HadoopFileSystem, (self.name, self._configuration, None)
+
+    def __deepcopy__(self, memo: object) -> HadoopFileSystem:
+        return self
 
     def kind_of(self, path: str) -> Kind:
         """Ask Hadoop for the path's status."""
@@ -123,7 +134,7 @@ class HadoopFileSystem:
         try:
             jvm, system = self._system(path)
             yield jvm, system, jvm.org.apache.hadoop.fs.Path(path)
-        except Py4JError as error:
+        except (Py4JError, PySparkException) as error:  # PySpark translates some of Java's errors.
             raise OSError(spark_internals.java_message(error) or str(error)) from None
 
     def _system(self, path: str) -> tuple[Any, Any]:
@@ -158,7 +169,18 @@ def _system_in_helper(jvm: Any, session: SessionConfiguration, root: str) -> Any
     hadoop.security.UserGroupInformation.setConfiguration(configuration)
     if session.written:
         _user(jvm).addCredentials(tokens)
-    return hadoop.fs.FileSystem.newInstance(hadoop.fs.Path(f"{root}/").toUri(), configuration)
+    uri = hadoop.fs.Path(f"{root}/").toUri()
+    user = session.user or os.environ.get("SPARK_USER")
+    if user and not hadoop.security.UserGroupInformation.isSecurityEnabled():  # An executor may run as another.
+        return hadoop.fs.FileSystem.newInstance(uri, configuration, user)
+    return hadoop.fs.FileSystem.newInstance(uri, configuration)
+
+
+def _is_pickled_for_tasks() -> bool:
+    """In a `__reduce__`, say whether PySpark or sparkps has asked for the pickle. Anyone else may be writing a file."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    packages = (module.partition(".")[0] for module in modules if module != __name__)
+    return next((name for name in packages if name not in _PICKLERS), "") in ("pyspark", "sparkps")
 
 
 @contextlib.contextmanager

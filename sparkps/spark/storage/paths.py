@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 
 from sparkps import spark_internals
 from sparkps.errors import ArgumentError, require
@@ -24,9 +25,10 @@ def hadoop_directory(spark: SparkSession, path: str | os.PathLike[str]) -> Direc
     public = path_for_spark(path)
     try:
         at = spark_internals.jvm_of(spark).org.apache.hadoop.fs.Path(public)
-        uri = str(at.getFileSystem(spark_internals.hadoop_configuration(spark)).makeQualified(at).toString())
-    except Py4JJavaError as error:
-        raise ArgumentError(f"Spark can't reach {public}: {spark_internals.java_message(error)}") from None
+        system = at.getFileSystem(spark_internals.hadoop_configuration(spark))
+        uri = str(at.makeQualified(system.getUri(), system.getWorkingDirectory()).toString())
+    except (Py4JJavaError, PySparkException) as error:
+        raise ArgumentError(f"Spark can't reach {public}: {spark_internals.java_message(error) or error}") from None
     local = mounted_path(uri)
     return Directory(local) if local else Directory.on(HadoopFileSystem(root_of(uri), None, spark), uri)
 
@@ -42,11 +44,13 @@ def hadoop_knows(spark: SparkSession, scheme: str) -> bool:
 
 
 def mounted_path(uri: str) -> str | None:
-    """Return the local path of one of Hadoop's URIs, if it has one. Databricks mounts its volumes and DBFS."""
+    """Return the local path of one of Hadoop's URIs, if it has one. Databricks may mount its volumes and DBFS."""
     scheme, _, rest = uri.partition(":")
     path = re.sub(r"^//[^/]*", "", rest)
+    if scheme == "dbfs" and (volume := re.match(r"/Volumes(/[^/]+){3}", path)):
+        return path if os.path.isdir(volume[0]) else None
     if scheme == "dbfs":
-        return path if path.startswith("/Volumes/") else f"/dbfs{path}"
+        return f"/dbfs{path}" if os.path.ismount("/dbfs") else None
     return path if scheme == "file" else None
 
 

@@ -22,9 +22,12 @@ def test_repeats_of_a_row_get_the_same_distinct_draws_under_any_budget(budget):
     assert len(set(draws)) == len(hashes)
 
 
-@pytest.mark.parametrize("budget", BUDGETS)
+@pytest.mark.parametrize(("budget", "wide_ranges"), [*((budget, 64) for budget in BUDGETS), (200_000, 2)])
 @pytest.mark.parametrize("arrival", ["random", "sorted"])
-def test_every_kind_of_column_comes_out_sorted_in_sections_of_the_given_lengths(budget, arrival):
+def test_every_kind_of_column_comes_out_sorted_in_sections_of_the_given_lengths(
+    budget, arrival, wide_ranges, monkeypatch
+):
+    monkeypatch.setattr(sections, "_WIDE_RANGES", wide_ranges)
     keys = np.random.default_rng(0).permutation(5000) if arrival == "random" else np.arange(5000)
     matrix = np.column_stack([keys, keys % 3]).astype(np.float32)
     parts = zip(np.array_split(keys, 23), np.array_split(matrix, 23), strict=True)

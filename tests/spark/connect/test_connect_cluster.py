@@ -111,6 +111,33 @@ def test_tables_and_metrics_go_out_with_a_run_and_come_back_despite_a_kill(remot
         assert counts.pull().tolist() == [200] * 10
 
 
+def test_a_store_is_saved_and_loaded_by_tasks(remote, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))  # The client has no Java.
+    remote.conf.set("fs.viewfs.mounttable.tables.link./home", tmp_path.as_uri())
+    with ps.ParameterStore(remote) as store:
+        store.array("a", 2, init=[1, 2])
+        store.save("viewfs://tables/home/saved")
+    for spark, path in ((remote, "viewfs://tables/home/saved"), (None, tmp_path / "saved")):
+        with ps.ParameterStore(spark) as store:
+            store.load(path)
+            assert store.table("a").pull().tolist() == [1, 2]
+
+
+def test_a_run_outlives_a_rendezvous_that_goes_whenever_the_rows_are_computed(remote, server):
+    pid = server[1].pid
+
+    def end_rendezvous(batches):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "rendezvous_process" in " ".join(process.cmdline()):
+                    process.kill()
+        yield from batches
+
+    rows = remote.range(100, numPartitions=1).mapInArrow(end_rendezvous, "id long").repartition(2)
+    with ps.ParameterStore(remote) as store:
+        assert store.run(rows, lambda worker, batches: sum(map(len, batches)), 2) == [50, 50]
+
+
 def test_no_rendezvous_is_left_running(server):
     left = []
     for process in server[1].children(recursive=True):

@@ -118,6 +118,14 @@ def test_a_default_goes_on_with_the_executors_that_come_and_does_not_wait_for_th
     assert cluster.capacity.tasks_for(12) == 40
 
 
+def test_a_small_fits_short_wait_in_vain_does_not_keep_a_large_one_from_waiting(choose):
+    cluster = Described(2, 2, dynamicAllocation_enabled=True, dynamicAllocation_maxExecutors=5)
+    assert choose(16 * MB, cluster)[0] == choose(16 * MB, cluster)[0] == 2
+    cluster.room = 100
+    assert choose(100 * GB, cluster)[0] == 20
+    assert cluster.waits == [20, 120]
+
+
 def test_a_small_fit_waits_briefly_and_a_resumed_one_for_its_own_number(choose):
     cluster = Described(2, 100, dynamicAllocation_enabled=True)
     assert choose(16 * MB, cluster)[0] == 4
@@ -168,10 +176,12 @@ def test_the_slots_follow_a_fraction_of_a_core():
     ("properties", "container", "megabytes"),
     [
         ({"executor_cores": 1, "executor_memory": "1g"}, 3 * GB, 1024),
-        ({"master": "local[2]", "executor_cores": 2, "driver_memory": "2048"}, 3 * GB, 256),
+        ({"master": "local[2]", "driver_memory": "2048"}, 3 * GB, 256),
         ({"master": "yarn", "executor_cores": 4, "executor_memory": "1g", "executor_memoryOverhead": "1g"}, None, 128),
         ({"master": "yarn", "executor_memory": "1g", "executor_pyspark_memory": "640m"}, None, 512),
         ({"master": "k8s://x", "executor_cores": 2, "task_cpus": 2, "executor_memory": "2560m"}, None, 512),
+        ({"master": "k8s://x", "executor_memory": "64g", "executor_memoryOverhead": "1g"}, None, 512),
+        ({"master": "local[2]", "driver_memory": "999g"}, None, 256),
         ({"master": "yarn", "executor_cores": 8}, None, 64),
     ],
 )
@@ -179,6 +189,7 @@ def test_the_default_budget_is_half_of_what_the_container_leaves_each_task(
     properties, container, megabytes, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("sparkps.store.memory_limit._machine_bytes", lambda: 1000 * GB)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
     (tmp_path / "proc/self").mkdir(parents=True)
     (tmp_path / "proc/self/cgroup").write_text("0::/")
     (tmp_path / "sys/fs/cgroup").mkdir(parents=True)

@@ -1,17 +1,22 @@
 """Paths mean what they mean to Spark, on a real S3 server, a real HDFS and Hadoop's viewfs."""
 
+import copy
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pyspark.serializers import CloudPickleSerializer
 
 import sparkps as ps
 from sparkps.io.directory import Directory
 from sparkps.spark.storage.folders import shared_directory
+from sparkps.spark.storage.hadoop import HadoopFileSystem, SessionConfiguration
 from sparkps.spark.storage.paths import mounted_path
+from sparkps.store.functions import pack
 from tests.conftest import QUICK_JVM
 from tests.support import services
 
@@ -31,6 +36,7 @@ def test_checkpoints_saves_and_parts_survive_kills_on_every_file_system(s3, tmp_
     conf = conf | {"hadoop.fs.viewfs.mounttable.table.link./home": tmp_path_factory.mktemp("viewfs").as_uri()}
     conf |= {"ui.enabled": "false", "sparkps.checkpointInterval": "100ms", "executor.extraJavaOptions": QUICK_JVM}
     conf |= {"sql.shuffle.partitions": 2, "local.dir": tmp_path_factory.mktemp("local")}
+    conf |= {"executorEnv.HADOOP_USER_NAME": "yarn"}  # as on YARN, where executors aren't the user's own
 
     with services.hdfs(tmp_path_factory.mktemp("hdfs")) as hdfs:
 
@@ -78,6 +84,22 @@ def test_a_scheme_with_one_slash_is_never_a_local_folder(spark, path):
             shared_directory(session, path)
 
 
-def test_databricks_paths_are_their_mounts():
-    uris = ["dbfs:/Volumes/main/a/b", "dbfs:/tmp/x", "file:/tmp/x", "abfss://container@account/x"]
-    assert list(map(mounted_path, uris)) == ["/Volumes/main/a/b", "/dbfs/tmp/x", "/tmp/x", None]
+def test_a_path_that_hadoop_rejects_is_named(spark):
+    with pytest.raises(ps.ArgumentError, match=r"can't reach hdfs://127.0.0.1:99999/x: port out of range"):
+        shared_directory(spark, "hdfs://127.0.0.1:99999/x")
+
+
+def test_databricks_paths_are_their_mounts_where_there_are_any(monkeypatch):
+    uris = ["dbfs:/Volumes/main/a/b/c", "dbfs:/tmp/x", "file:/tmp/x", "abfss://container@account/x"]
+    assert list(map(mounted_path, uris)) == [None, None, "/tmp/x", None]
+    monkeypatch.setattr(os.path, "ismount", "/dbfs".__eq__)
+    monkeypatch.setattr(os.path, "isdir", "/Volumes/main/a/b".__eq__)
+    assert list(map(mounted_path, uris)) == ["/Volumes/main/a/b/c", "/dbfs/tmp/x", "/tmp/x", None]
+
+
+def test_only_a_pickle_for_tasks_has_the_sessions_credentials():
+    configuration = SessionConfiguration((), (("fs.s3a.secret.key", "DUMMYSECRET"),))
+    folder = Directory.on(HadoopFileSystem("s3a://bucket", configuration, None), "s3a://bucket/model")
+    assert b"DUMMYSECRET" not in pickle.dumps(folder)
+    for pickled in (CloudPickleSerializer().dumps(copy.deepcopy(folder)), pack(folder).tobytes()):
+        assert b"DUMMYSECRET" in pickled
