@@ -1,8 +1,8 @@
 """A worker's peak memory and its time, with all rows in memory and under a budget. It needs Linux.
 
-"budgets" runs each fit in a fresh process that reads its batches from a file, since Spark's fixed costs would flatter
-the ratios. "spark" measures a real task's process. "large" is for a run under a memory limit, as with
-`systemd-run --scope -p MemoryMax=2G`, and leaves the budget at its default.
+"budgets" runs each trainer in a fresh process that reads its batches from a file, so that no cost of Spark's hides
+that of spilling. "fits" times whole fits on cached vectors of the same shape. "memory" measures a real task's process.
+"large" is for a run under a memory limit, and leaves the budget at its default.
 """
 
 import multiprocessing
@@ -24,6 +24,7 @@ import numpy as np
 import pyarrow as pa
 import tenfold
 import workloads
+from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import DataFrame, SparkSession
 
 import sparkps as ps
@@ -44,14 +45,16 @@ FITS = {
 }
 
 
-def budgets(args: Namespace) -> None:
-    """Each fit gets a quarter of what it holds when it has room for all rows."""
+def budgets(args: Namespace) -> dict[str, int]:
+    """Each trainer gets a quarter of what it holds when it has room for all rows. Return those budgets."""
+    quarters = {}
     for name in args.fits:
         kind, _ = FITS[name]
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             path = Path(folder, "rows.arrows")
             _write(path, kind)
             _, _, held = _in_new_process(path, name, "20g")
+            quarters[name] = held // 4
             runs = [[_in_new_process(path, name, size) for size in ("20g", held // 4)] for _ in range(args.repeats)]
         (whole, whole_peak, _), (spilled, peak, _) = (map(median, zip(*each, strict=True)) for each in zip(*runs))  # noqa: B905
         print(
@@ -59,6 +62,27 @@ def budgets(args: Namespace) -> None:
             f"of that, they take {spilled:.2f} s ({spilled / whole:.2f} times), at a peak of {peak:.0f} MB.",
             flush=True,
         )
+    return quarters
+
+
+def whole_fits(spark: SparkSession, quarters: dict[str, int], repeats: int) -> None:
+    """The first fit of each estimator warms up, and the two budgets then take turns."""
+    frame, columns = _frame(spark, ROWS, WIDTH, 1)
+    rows = VectorAssembler(inputCols=columns, outputCol="features").transform(frame).select("features", "label")
+    rows = rows.coalesce(1).cache()
+
+    def seconds(name: str, budget: str | int) -> float:
+        spark.conf.set("spark.sparkps.workerMemory", str(budget))
+        started = time.perf_counter()
+        FITS[name][1].copy().setNumWorkers(1).fit(rows)
+        return time.perf_counter() - started
+
+    for name in (name for name in quarters if FITS[name][0] == "wide"):
+        seconds(name, "20g")
+        runs = [(seconds(name, "20g"), seconds(name, quarters[name])) for _ in range(repeats)]
+        whole, spilled = map(median, zip(*runs, strict=True))
+        print(f"{name}, through Spark: {whole:.2f} s, and {spilled:.2f} s ({spilled / whole:.2f} times).", flush=True)
+    rows.unpersist()
 
 
 def in_a_task(spark: SparkSession) -> None:
@@ -185,15 +209,16 @@ def _least_squares(model: dict[str, np.ndarray], x: np.ndarray, y: np.ndarray) -
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, ["budgets", "spark", "large"])
-    parser.set_defaults(only=["budgets", "spark"], rows=30_000_000)
+    parser = harness.parser(__doc__, ["budgets", "fits", "memory", "large"])
+    parser.set_defaults(only=["budgets", "fits", "memory"], rows=30_000_000)
     parser.add_argument("--fits", nargs="+", choices=list(FITS), default=list(FITS))
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    if "budgets" in args.only:
-        budgets(args)
-    if "spark" in args.only:
+    quarters = budgets(args) if {"budgets", "fits"} & set(args.only) else {}
+    if "memory" in args.only:
         in_a_task(harness.session())
+    if "fits" in args.only:
+        whole_fits(harness.session(), quarters, args.repeats)
     if "large" in args.only:
         large(harness.session(), args.rows)
 
