@@ -89,7 +89,7 @@ def test_a_zip_serves_a_job_and_satisfies_the_doctor(shell, tmp_path):
     assert driver != executor
     assert Path(driver).name == Path(executor).name == "sparkps.zip"
     assert "spark.sparkps.ports=40000-40100" in output
-    assert len(re.findall(r"^ok +routes", output, re.M)) == 2
+    assert len(re.findall(r"^ok +routes", output, re.M)) == 3
 
 
 def test_a_packed_environment_reaches_the_executors(shell, tmp_path):
