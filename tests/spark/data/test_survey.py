@@ -32,7 +32,7 @@ def test_one_oversized_partition_is_spread_over_the_workers(spark):
     assert not Survey(rows.where("c1 > 0.99")).is_uneven(4)
 
     def rows_by_worker(summary):
-        return summary.toPandas()["rows"].to_numpy()
+        return summary.toPandas()["rows"].to_numpy(float)
 
     trees = GBTClassifier(featuresCols=names, maxIter=1, numWorkers=2).fit(rows)
     linear = LogisticRegression(featuresCols=names, maxIter=1, regParam=0.1).fit(rows)
