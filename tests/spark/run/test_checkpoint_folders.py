@@ -47,7 +47,7 @@ def test_a_folder_that_executors_cannot_reach_is_refused(spark, tmp_path, monkey
             estimator.fit(frame)
     assert not list((tmp_path / "kept").iterdir())
     (tmp_path / "file").touch()
-    with pytest.raises(ps.StorageError, match="file.*Not a directory"):
+    with pytest.raises(ps.StorageError, match=r"file.*Not a directory"):
         GBTClassifier(featuresCols=COLUMNS, checkpointDir=tmp_path / "file").fit(frame)
 
 
