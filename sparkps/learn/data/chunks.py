@@ -4,6 +4,7 @@ A *chunk* is a tuple of columns with the same rows. A column is an array, a CSR 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,6 +46,11 @@ def in_groups(items: Iterable[Item], most_bytes: int) -> Iterator[list[Item]]:
             size = 0
     if group:
         yield group
+
+
+def slices_of(sizes: Iterable[int]) -> list[slice]:
+    """Return the consecutive slices that have these sizes."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def group_sizes(sizes: Iterable[int], most: int) -> list[list[int]]:

@@ -6,7 +6,7 @@ rows however they are sorted or partitioned, and whatever the number of workers.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from sparkps.io.spill import RowMemory, SpillList
 from sparkps.jit import Array, kernel, prefetch
 from sparkps.kernels.key_maps import Cut
 from sparkps.kernels.keys import KeyIndex, extent, owners
-from sparkps.learn.data.chunks import group_sizes
+from sparkps.learn.data.chunks import group_sizes, slices_of
 from sparkps.learn.data.rows import Rows, value_at
 from sparkps.store.collectives import Reduction
 
@@ -145,8 +145,7 @@ def slots_for(chunks: Iterable[Rows]) -> int:
 def _pieces(sections: Iterable[tuple[Rows, Array, Array]], layout: Layout) -> Iterator[tuple[Rows, Array, Array]]:
     """Yield each piece's rows, labels and weights. Only the rows may still be views of a section."""
     for (rows, labels, weights), lengths in zip(sections, layout.sections, strict=True):
-        for length, stop in zip(lengths, accumulate(lengths), strict=True):
-            span = slice(stop - length, stop)
+        for span in slices_of(lengths):
             yield rows.select(span), labels[span].copy(), weights[span].copy()
 
 

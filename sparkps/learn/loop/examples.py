@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.data import sections
+from sparkps.learn.data.chunks import slices_of
 from sparkps.learn.data.layout import Matrix
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.loop.plan import Plan
@@ -172,9 +172,8 @@ class HeldExamples:
         if plan.shuffle:
             keys = sections.draw(memory, memory.hold(chunk.hashes() for chunk in chunks), seed=0)
         else:
-            sizes = [chunk.size for chunk in chunks]
-            spans = zip(sizes, accumulate(sizes), strict=True)
-            keys = loaded.positions or memory.hold(np.arange(stop - size, stop) for size, stop in spans)
+            spans = slices_of(chunk.size for chunk in chunks)
+            keys = loaded.positions or memory.hold(np.arange(at.start, at.stop) for at in spans)
         columns = chunks.map(lambda chunk: tuple(chunk.matrices))
         self._rows = sections.SortedRows(memory, keys, columns, _BATCHES_A_SECTION * plan.batch_size)
         self.size = self._rows.size

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from sparkps.errors import DivergedError
 from sparkps.jit import Array
 from sparkps.kernels import exact_sums
 from sparkps.kernels.keys import seed_of
+from sparkps.learn.data.chunks import slices_of
 from sparkps.learn.data.targets import Targets
 from sparkps.learn.trees import bagging, counters, leaves, limits, pruning
 from sparkps.learn.trees.bagging import Odds
@@ -75,10 +75,7 @@ class Booster:
         sizes = [len(targets.labels) for targets in data.targets]
         self.size = sum(sizes)  # this worker's rows
         reported = np.arange(0, self.size, self.size // _REPORTED_ROWS + 1)
-        self._reported = [
-            reported[(reported >= stop - size) & (reported < stop)] - (stop - size)
-            for size, stop in zip(sizes, accumulate(sizes), strict=True)
-        ]
+        self._reported = [reported[(reported >= at.start) & (reported < at.stop)] - at.start for at in slices_of(sizes)]
         self._weights = hold(map(_training_weights, data.targets))
         self._margins = hold(np.zeros((loss.outputs, size)) for size in sizes)
         self._derivatives = hold(np.empty((loss.outputs, 2, size), np.float32) for size in sizes)

@@ -5,7 +5,7 @@ Categories come from exact counts, and bins from `sampling`. Neither depends on 
 
 import mmap
 from collections.abc import Iterable
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from sparkps.client.worker import Worker
 from sparkps.io.spill import RowMemory, SpillList
 from sparkps.jit import Array
 from sparkps.kernels.keys import KeyIndex
-from sparkps.learn.data.chunks import group_sizes
+from sparkps.learn.data.chunks import group_sizes, slices_of
 from sparkps.learn.data.decoding import text_keys
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.reader import Chunk, TrainingChunk, TrainingReader
@@ -98,7 +98,7 @@ def _in_blocks(
     counts = [len(group) for group in group_sizes(sizes, most)] or [0]
     no_targets = Targets(np.empty(0, np.int32 if stats.classes else np.float64), None, None)
     chunks, hashes, targets = held.chunks.drain(), held.hashes.drain(), held.targets.drain()
-    spans = [slice(stop - count, stop) for count, stop in zip(counts, accumulate(counts), strict=True)]
+    spans = slices_of(counts)
     blocks = (
         bins,
         memory.hold(bins.cells_of(islice(chunks, at.stop - at.start), sum(rows[at]), sum(entries[at])) for at in spans),

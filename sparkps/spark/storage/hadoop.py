@@ -24,6 +24,7 @@ from sparkps import spark_internals
 from sparkps.io.file_systems import Kind
 from sparkps.io.spill import spill_folders
 from sparkps.net.redaction import holds_secret, redact_logs
+from sparkps.spark.cluster.properties import property_of
 from sparkps.spark.cluster.sessions import property_names
 from sparkps.spark.storage.helper_jvm import helper_jvm
 
@@ -48,9 +49,7 @@ class SessionConfiguration(NamedTuple):
         """Return all that a classic session has, or the properties that a Connect session shows."""
 
         def value(name: str) -> str:
-            with contextlib.suppress(PySparkException):  # A managed service may hide a property.
-                return spark.conf.get(name, None) or ""
-            return ""
+            return property_of(spark, name) or ""
 
         class_path = value("spark.executor.extraClassPath").split(os.pathsep)
         class_path += [urlsplit(jar).path for jar in value("spark.jars").split(",")]
