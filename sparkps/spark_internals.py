@@ -58,7 +58,6 @@ def executor_count(context: SparkContext) -> int:
 def remove_idle_executors(context: SparkContext, kept: int) -> None:
     """Under dynamic allocation, remove executors that have no task and no cached block, but for so many."""
     scala = context._jsc.sc()
-    scala.listenerBus().waitUntilEmpty()
     executors = [each for each in _as_list(scala.statusStore().executorList(True)) if each.id() != "driver"]
     idle = [each.id() for each in executors if not (each.activeTasks() or each.rddBlocks())]
     if removed := idle[: max(0, len(executors) - kept)]:

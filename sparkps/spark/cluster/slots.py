@@ -23,6 +23,7 @@ _REGISTRATION_SECONDS = 30.0  # after an application's start, in which executors
 _QUIET_SECONDS = 3.0  # without a new one of those, after which a default expects no more
 _FIRST_EXECUTOR_SECONDS = 120.0
 _LOOK_SECONDS = 0.1
+_IDLE_LOOK_SECONDS = 0.5  # between two looks for executors to give back
 _by_context: weakref.WeakKeyDictionary[SparkContext, Slots] = weakref.WeakKeyDictionary()
 _by_context_lock = threading.Lock()
 
@@ -91,11 +92,17 @@ class Slots(TaskSlots):
                 time.sleep(_LOOK_SECONDS)
         return min(total, self._registered()) - self._held_by_shards
 
-    def give_back(self) -> None:
-        """Under dynamic allocation, let idle executors go at once, since another application may wait for them."""
-        if self.capacity.dynamic:
-            kept = int(self._context.getConf().get("spark.dynamicAllocation.minExecutors", "0"))
-            spark_internals.remove_idle_executors(self._context, kept)
+    def give_back(self, seconds: float) -> None:
+        """Pause. Under dynamic allocation, let idle executors go meanwhile, since another application may want them.
+
+        Once isn't enough: an executor may still be starting, or ending a cancelled task.
+        """
+        deadline = time.monotonic() + seconds
+        kept = int(self._context.getConf().get("spark.dynamicAllocation.minExecutors", "0"))
+        while (left := deadline - time.monotonic()) > 0:
+            if self.capacity.dynamic:
+                spark_internals.remove_idle_executors(self._context, kept)
+            time.sleep(min(left, _IDLE_LOOK_SECONDS))
 
     @contextlib.contextmanager
     def reserve(self, workers: int, shards: int = 0) -> Iterator[None]:

@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 LossError = LostError | ShardLostError
 _log = logging.getLogger("sparkps")
 MAX_MEETINGS = 3  # tries to get all workers up at once
-_MAX_BACK_OFF_SECONDS = 10.0  # after the first of those
+_PAUSE_FRACTION = 0.25  # of the meeting timeout: the longest pause after the first of those
 _MAX_LOSSES_AT_ONE_POINT = 3  # So many have more to do with the work than with luck.
 
 
@@ -104,10 +104,18 @@ def meeting_seconds(settings: Settings, is_last: bool) -> float:
     return settings.meeting_timeout * (1.0 if is_last else random.SystemRandom().uniform(0.5, 1.0))
 
 
+def pause_seconds(settings: Settings, failures: int) -> float:
+    """Return how long to leave the slots to other applications after a failed meeting.
+
+    It grows with the meeting timeout, since it must outlast the start of an executor.
+    """
+    longest = _PAUSE_FRACTION * settings.meeting_timeout * failures
+    return random.SystemRandom().uniform(longest / 2, longest)
+
+
 def back_off(settings: Settings, failures: int, idle_seconds: float = 0.0) -> None:
     """Pause after a failed meeting, so that another application can take the slots, which stay for `idle_seconds`."""
-    longest = min(_MAX_BACK_OFF_SECONDS, settings.meeting_timeout) * failures
-    time.sleep(min(idle_seconds, settings.meeting_timeout) + random.SystemRandom().uniform(longest / 2, longest))
+    time.sleep(min(idle_seconds, settings.meeting_timeout) + pause_seconds(settings, failures))
 
 
 @contextlib.contextmanager

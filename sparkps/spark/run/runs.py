@@ -40,7 +40,7 @@ from sparkps.spark.run import outcome_transfer, placement, sizing
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
 from sparkps.spark.run.launch import JobInput, Launcher, RunningWorkers, name_of, require_spark_data
 from sparkps.spark.run.loan import Loan, LoanTerms
-from sparkps.spark.run.retries import MAX_MEETINGS, RestartScope, Retry, RetryLoop, back_off, meeting_seconds
+from sparkps.spark.run.retries import MAX_MEETINGS, RestartScope, Retry, RetryLoop, meeting_seconds, pause_seconds
 from sparkps.spark.run.starting_point import FailedReplay, Renew, StartingPoint
 from sparkps.store import protocol
 from sparkps.store.clock import Consistency, check_consistency
@@ -193,9 +193,8 @@ class _Run:
             self._failed_rendezvous += 1
             if self._failed_rendezvous == MAX_MEETINGS or (isinstance(error, SlotsError) and not self._waits_again):
                 raise
-            if self._launcher.spark:
-                Slots.of(self._launcher.spark).give_back()
-            back_off(self._launcher.settings, self._failed_rendezvous)
+            pause = Slots.of(self._launcher.spark).give_back if self._launcher.spark else time.sleep
+            pause(pause_seconds(self._launcher.settings, self._failed_rendezvous))
             return Retry()
         except ShardLostError as loss:
             if self._checkpoints:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from pyspark.sql import functions as F
 
 import sparkps as ps
 from sparkps.ml import GBTClassifier
+from sparkps.spark.run import runs
 from tests.conftest import QUICK_JVM, ROOT
 
 sys.path.append(str(ROOT / "jobs" / "benchmarks"))
@@ -84,15 +86,18 @@ def test_an_idle_cluster_grows_for_a_default_fit_whatever_its_allocation_ratio(o
         GBTClassifier(featuresCols=["id"], numWorkers=3).fit(rows)
 
 
-def run_on_both_executors():
-    """Return how many workers ran, and end the application."""
-    with SparkSession.active() as spark, ps.ParameterStore(spark) as store:
+def run_on_both_executors(first_meeting, pause):
+    """Return how many workers ran, and end the application. The two waits, which are otherwise random, are given."""
+    meetings = mock.patch.object(runs, "meeting_seconds", side_effect=[first_meeting, 150])
+    pauses = mock.patch.object(runs, "pause_seconds", side_effect=[pause])
+    with meetings, pauses, SparkSession.active() as spark, ps.ParameterStore(spark) as store:
         return store.run(None, lambda worker, _: worker.size, 2)[0]
 
 
 def test_two_applications_that_each_hold_half_of_the_slots_both_finish(tmp_path):
+    """The second gives up while the executor that the first has freed for it is starting, and must free that too."""
     conf = DYNAMIC | {"spark.dynamicAllocation.initialExecutors": 1, "spark.executor.extraJavaOptions": QUICK_JVM}
-    conf |= {"spark.dynamicAllocation.executorIdleTimeout": "1h", "spark.sparkps.meetingTimeout": "20s"}
+    conf |= {"spark.dynamicAllocation.executorIdleTimeout": "1h"}
     conf |= {"spark.executor.cores": 1, "spark.executor.memory": "512m"}
     network = Network(executors=2)
     try:
@@ -100,7 +105,7 @@ def test_two_applications_that_each_hold_half_of_the_slots_both_finish(tmp_path)
             standalone(network, 1, tmp_path, conf, slots=1) as first,
             application(network, tmp_path, conf, 1) as second,
         ):
-            runs = [driver.submit(run_on_both_executors) for driver in (first, second)]
-            assert [run.result(200) for run in runs] == [2, 2]
+            results = [first.submit(run_on_both_executors, 4, 4), second.submit(run_on_both_executors, 5.5, 30)]
+            assert [result.result(200) for result in results] == [2, 2]
     except UnavailableError as error:
         pytest.skip(str(error))

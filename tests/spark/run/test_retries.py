@@ -5,7 +5,7 @@ import pytest
 import sparkps as ps
 from sparkps.errors import LostError, ShardLostError
 from sparkps.settings import Settings
-from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop, as_user_error
+from sparkps.spark.run.retries import RestartScope, Retry, RetryLoop, as_user_error, meeting_seconds, pause_seconds
 from tests.support.disturbances import Cut, Reads
 
 NOTHING, WORKERS, ALL = RestartScope
@@ -81,3 +81,18 @@ def test_a_run_on_workers_that_cannot_restart_passes_its_loss_on(caplog):
         store.run(workers, lambda worker, _: cut(worker, "start"), 2)
     assert "Gave up" not in str(caught.value)
     assert "recovering" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("draw", "least", "most"),
+    [
+        (lambda settings: meeting_seconds(settings, is_last=False), 60, 120),
+        (lambda settings: pause_seconds(settings, failures=1), 15, 30),
+        (lambda settings: pause_seconds(settings, failures=2), 30, 60),
+    ],
+)
+def test_waits_for_slots_differ_so_that_two_applications_fall_out_of_step(draw, least, most):
+    waits = [draw(Settings()) for _ in range(200)]
+    quarter = (most - least) / 4
+    assert least <= min(waits) < least + quarter
+    assert most - quarter < max(waits) <= most
