@@ -56,14 +56,24 @@ def executor_count(context: SparkContext) -> int:
 
 
 def remove_idle_executors(context: SparkContext, kept: int) -> None:
-    """Under dynamic allocation, remove executors that have no task and no cached block, but for so many."""
+    """Under dynamic allocation, remove executors that have no task and no cached block, but for so many.
+
+    While any job runs, those with shuffle files stay too, since it may need them.
+    """
     scala = context._jsc.sc()
-    executors = [each for each in _as_list(scala.statusStore().executorList(True)) if each.id() != "driver"]
-    idle = [each.id() for each in executors if not (each.activeTasks() or each.rddBlocks())]
+    backend = scala.schedulerBackend()
+    listed = _as_list(scala.statusStore().executorList(True))
+    executors = [each for each in listed if backend.isExecutorActive(each.id())]  # not the driver, or one that is going
+    has_jobs = bool(context.statusTracker().getActiveJobsIds())
+    idle = [
+        each.id()
+        for each in executors
+        if not (each.activeTasks() or each.rddBlocks() or (has_jobs and each.totalShuffleWrite()))
+    ]
     if removed := idle[: max(0, len(executors) - kept)]:
         ids = context._jvm.PythonUtils.toSeq(removed)  # type: ignore[union-attr]
         # As dynamic allocation itself does: its target stays, no failure counts, and a busy executor is spared.
-        scala.schedulerBackend().killExecutors(ids, False, False, False)
+        backend.killExecutors(ids, False, False, False)
 
 
 def jvm_has_terminal() -> bool:

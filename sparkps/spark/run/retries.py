@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 LossError = LostError | ShardLostError
 _log = logging.getLogger("sparkps")
 MAX_MEETINGS = 3  # tries to get all workers up at once
-_PAUSE_FRACTION = 0.25  # of the meeting timeout: the longest pause after the first of those
+_MAX_PAUSE_SECONDS = 30.0  # after the first of those; long enough for an executor to start
 _MAX_LOSSES_AT_ONE_POINT = 3  # So many have more to do with the work than with luck.
 
 
@@ -105,11 +105,8 @@ def meeting_seconds(settings: Settings, is_last: bool) -> float:
 
 
 def pause_seconds(settings: Settings, failures: int) -> float:
-    """Return how long to leave the slots to other applications after a failed meeting.
-
-    It grows with the meeting timeout, since it must outlast the start of an executor.
-    """
-    longest = _PAUSE_FRACTION * settings.meeting_timeout * failures
+    """Return how long to leave the slots to other applications after so many failed meetings."""
+    longest = min(_MAX_PAUSE_SECONDS, settings.meeting_timeout) * failures
     return random.SystemRandom().uniform(longest / 2, longest)
 
 

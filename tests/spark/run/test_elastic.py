@@ -11,7 +11,9 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import sparkps as ps
+from sparkps import spark_internals
 from sparkps.ml import GBTClassifier
+from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.run import runs
 from tests.conftest import QUICK_JVM, ROOT
 
@@ -84,6 +86,33 @@ def test_an_idle_cluster_grows_for_a_default_fit_whatever_its_allocation_ratio(o
     assert model.summary.shardsInWorkers
     with pytest.raises(ps.ArgumentError, match=r"3 workers.*has 2 at spark.dynamicAllocation.maxExecutors"):
         GBTClassifier(featuresCols=["id"], numWorkers=3).fit(rows)
+
+
+def test_idle_executors_go_but_for_the_minimum_and_those_whose_shuffle_files_a_job_may_need(own_session):
+    options = {"initialExecutors": 2, "maxExecutors": 2, "executorIdleTimeout": "1h"}
+    spark = own_session(
+        "local-cluster[2,1,1024]", **DYNAMIC, **{f"spark.dynamicAllocation.{k}": v for k, v in options.items()}
+    )
+    slots = Slots.of(spark)
+    context = spark.sparkContext._jsc.sc()
+
+    def left_after_giving_back(kept):
+        context.listenerBus().waitUntilEmpty()
+        for _ in range(10):
+            spark_internals.remove_idle_executors(spark.sparkContext, kept)
+            time.sleep(0.2)
+        return spark_internals.task_slots(spark.sparkContext)
+
+    assert slots.gather(2, 100) == 2
+    context.listenerBus().waitUntilEmpty()
+    while sum(context.statusStore().executorList(True).apply(i).totalShuffleWrite() > 0 for i in range(3)) < 2:
+        spark.range(100, numPartitions=4).repartition(2).collect()
+    job = slots._start_sleeping_tasks(1, 100)
+    while not spark.sparkContext.statusTracker().getActiveStageIds():
+        time.sleep(0.1)
+    assert left_after_giving_back(kept=0) == 2
+    job.cancel()
+    assert left_after_giving_back(kept=1) == 1
 
 
 def run_on_both_executors(first_meeting, pause):
