@@ -13,6 +13,7 @@ _IDLE_KILL = "due to idle timeout"  # Spark's words
 _LOSS = re.compile(  # Spark's words for the failures that aren't the fault of a task's code or rows
     r"ExecutorLostFailure|FetchFailed|TaskResultLost|Resubmitted|Python worker (exited|failed to connect|process)"
     r"|Connection reset|Broken pipe|ClosedChannelException|sparkps\.errors\.(Lost|Unreachable|Closed)Error"
+    r"|SocketException: Socket is closed"  # After a cancelled job, Spark 3.5 may reuse an ended Python worker.
 )
 
 

@@ -20,6 +20,12 @@ from tests.ml.every_estimator.cases import COLUMNS, QUICK, X, Y, maker
 from tests.support.sparkless import fit
 
 
+@pytest.fixture
+def frame(frame):
+    """The rows, held in the JVM. If a task is cancelled over Python's rows, Spark 3.5 may fail the next job's tasks."""
+    return frame.localCheckpoint()
+
+
 def spoil(name, value):
     return lambda frame: frame.withColumn(name, F.when(F.col("id") == 7, value()).otherwise(F.col(name)))
 
