@@ -24,6 +24,7 @@ _QUIET_SECONDS = 3.0  # without a new one of those, after which a default expect
 _FIRST_EXECUTOR_SECONDS = 120.0
 _LOOK_SECONDS = 0.1
 _IDLE_LOOK_SECONDS = 0.5  # between two looks for executors to give back
+_SLEEP_MILLISECONDS = 100  # for each row of a task that asks for an executor
 _by_context: weakref.WeakKeyDictionary[SparkContext, Slots] = weakref.WeakKeyDictionary()
 _by_context_lock = threading.Lock()
 
@@ -165,14 +166,21 @@ class Slots(TaskSlots):
         return self._registered()
 
     def _start_sleeping_tasks(self, count: int, seconds: float) -> SparkJob:
+        """Start tasks that sleep a little for each of their rows.
+
+        A task that is just starting may miss the interrupt that cancels it. Without generated code, it also looks
+        for a cancellation before each row.
+        """
         from pyspark.sql import SparkSession
 
-        spark = SparkSession.builder.getOrCreate()  # Any session of the application will do.
+        spark = SparkSession.builder.getOrCreate().newSession()
+        spark.conf.set("spark.sql.codegen.wholeStage", "false")
+        rows = count * math.ceil(1000 * seconds / _SLEEP_MILLISECONDS)
 
         def sleep() -> dict[int, None]:
             spark.sparkContext.setInterruptOnCancel(True)
-            call = f"java_method('java.lang.Thread', 'sleep', {math.ceil(1000 * seconds)}L)"
-            spark.range(count, numPartitions=count).selectExpr(call).collect()
+            call = f"java_method('java.lang.Thread', 'sleep', {_SLEEP_MILLISECONDS}L)"
+            spark.range(rows, numPartitions=count).where(f"{call} = ''").collect()
             return {}
 
         return SparkJob(spark, "sparkps: waiting for executors", sleep)

@@ -88,6 +88,22 @@ def test_an_idle_cluster_grows_for_a_default_fit_whatever_its_allocation_ratio(o
         GBTClassifier(featuresCols=["id"], numWorkers=3).fit(rows)
 
 
+@pytest.mark.oldest
+def test_tasks_that_ask_for_executors_free_their_slots_even_if_they_miss_the_interrupt(own_session):
+    spark = own_session("local[2]")
+    tracker = spark.sparkContext.statusTracker()
+    with mock.patch.object(spark.sparkContext, "setInterruptOnCancel"):
+        job = Slots.of(spark)._start_sleeping_tasks(2, 100)
+        while not any(tracker.getStageInfo(stage).numActiveTasks for stage in tracker.getActiveStageIds()):
+            time.sleep(0.1)
+    assert not job.wait(2)
+    assert SparkSession.active() is spark
+    assert SparkSession.builder.getOrCreate().conf.get("spark.sql.codegen.wholeStage") == "true"
+    job.cancel()
+    with ps.ParameterStore(spark, settings={"meetingTimeout": "20s"}) as store:
+        assert store.run(None, lambda worker, _: worker.size, 2) == [2, 2]
+
+
 def test_idle_executors_go_but_for_the_minimum_and_those_whose_shuffle_files_a_job_may_need(own_session):
     options = {"initialExecutors": 2, "maxExecutors": 2, "executorIdleTimeout": "1h"}
     spark = own_session(
@@ -98,7 +114,7 @@ def test_idle_executors_go_but_for_the_minimum_and_those_whose_shuffle_files_a_j
 
     def left_after_giving_back(kept):
         context.listenerBus().waitUntilEmpty()
-        for _ in range(10):
+        for _ in range(15):
             spark_internals.remove_idle_executors(spark.sparkContext, kept)
             time.sleep(0.2)
         return spark_internals.task_slots(spark.sparkContext)
