@@ -21,6 +21,7 @@ from sparkps.learn import manifests, registry
 from sparkps.learn.manifests import MODEL
 from sparkps.learn.model import Model, ModelData, ModelReader
 from sparkps.learn.part_files import PartFiles, PartMapper
+from sparkps.learn.predictor import PREDICTOR_ADDITIONS
 
 
 class Saved(NamedTuple):
@@ -167,7 +168,7 @@ def _reader_of(folder: Folder, description: dict[str, Any]) -> ModelReader:
     if reader is None:
         unknown.add(description["kind"])
     else:
-        unknown -= set(reader.known_additions)
+        unknown -= {*reader.known_additions, *PREDICTOR_ADDITIONS}
     if reader is None or unknown:
         raise ArgumentError(
             f"{folder} holds a model with {sorted(unknown)}, which this sparkps doesn't know; upgrade sparkps"

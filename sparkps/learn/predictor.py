@@ -12,6 +12,7 @@ import pyarrow as pa
 from sparkps.errors import require
 from sparkps.jit import Array
 from sparkps.kernels.elementary import exp
+from sparkps.learn.data import offsets
 from sparkps.learn.data.classes import ABSENT_MARGIN, Classes, ClassLayout
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.local_frames import batches_of
@@ -20,6 +21,8 @@ from sparkps.learn.part_files import PartFiles
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
+
+PREDICTOR_ADDITIONS = frozenset({offsets.OFFSET})  # what a saved `Predictor` of any kind may require
 
 
 class Scorer:
@@ -79,6 +82,39 @@ class Scorer:
         return Predictor.from_json(dict(data.outer_fields), scorer)
 
 
+class _ScorerWithOffset(Scorer):
+    """A scorer of one margin, to which each row's offset is added. Among the contributions, it is part of the bias."""
+
+    outputs = 1
+
+    def __init__(self, scorer: Scorer, name: str) -> None:
+        if scorer.outputs > 1:
+            raise offsets.for_one_margin(name, scorer.outputs)
+        self._scorer = scorer
+        self._name = name
+
+    def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
+        return self._scorer.margins(batch, features) + offsets.read_offsets(batch, self._name)[:, None]
+
+    def inverse_link(self, margins: Array) -> Array:
+        return self._scorer.inverse_link(margins)
+
+    def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
+        learned = self._scorer.contributions(batch, features)
+        return learned + _only_bias(offsets.read_offsets(batch, self._name), learned.shape[1])
+
+    def lean(self) -> Scorer:
+        return _ScorerWithOffset(self._scorer.lean(), self._name)
+
+
+def _only_bias(biases: Array, width: int) -> "csr_matrix":
+    """Return one output's contributions of `width` columns, with nothing but these biases."""
+    from scipy import sparse
+
+    rows = len(biases)
+    return sparse.csr_matrix((biases, np.full(rows, width - 1), np.arange(rows + 1)), (rows, width))
+
+
 class _ScorerByClass(Scorer):
     """A scorer whose outputs follow a layout: a margin for the positive class, or one for each position."""
 
@@ -99,8 +135,7 @@ class _ScorerByClass(Scorer):
             return -learned
         rows = learned.shape[0]
         width = learned.shape[1] // self._scorer.outputs
-        only_bias = (np.full(rows, ABSENT_MARGIN), np.full(rows, width - 1), np.arange(rows + 1))
-        blocks = [sparse.csr_matrix(only_bias, (rows, width))] * self.outputs  # for the classes that no row had
+        blocks = [_only_bias(np.full(rows, ABSENT_MARGIN), width)] * self.outputs  # for the classes that no row had
         for output, position in enumerate(self._layout.positions):
             blocks[position] = learned[:, output * width : (output + 1) * width]
         return sparse.hstack(blocks, "csr")
@@ -159,7 +194,8 @@ class Predictor:
     def to_data(self) -> ModelData:
         """Return all that a save must keep."""
         fields, tables = self.scorer.to_tables()
-        return ModelData(self.scorer.kind, fields, tables, self.parts, self.scorer.additions(), self.to_json())
+        additions = self.scorer.additions() + ([] if self.features.offset is None else [offsets.OFFSET])
+        return ModelData(self.scorer.kind, fields, tables, self.parts, additions, self.to_json())
 
     def to_json(self) -> dict[str, Any]:
         """Return all but the scorer, as fields of a saved model's manifest."""
@@ -219,7 +255,7 @@ class Predictor:
         return np.concatenate([np.empty((0, scorer.outputs)), *by_batch])
 
     def contributions(self, table: Any, positive_label: Any = None) -> Array:
-        """Compute a tree model's SHAP values, which add up to its `margins`.
+        """Compute the SHAP values, which add up to its `margins`.
 
         Args:
             table: The rows, in any form that the class's description lists.
@@ -230,7 +266,6 @@ class Predictor:
             A matrix with a row for each row. For each column of `margins`, it has a value for each feature
             and then the bias.
         """
-        require(self.scorer.kind == "trees", "only tree models give contributions")
         if positive_label is not None:
             return replace(self, positive_label=positive_label).contributions(table)
         self.layout.require_positive("the sign of the contributions", "positive_label")
@@ -242,7 +277,7 @@ class Predictor:
 
     def input_names(self) -> list[str]:
         """Return the names of the columns that the model reads."""
-        return self.features.column_names
+        return list(dict.fromkeys(self.features.column_names + self.features.offset_names))
 
     def output_schema(self) -> pa.Schema:
         """Return the names and types of `output_columns`."""
@@ -274,11 +309,13 @@ class Predictor:
 
     def scorer_by_class(self) -> Scorer:
         """Return a scorer whose outputs are the columns of `margins`."""
-        if self.scorer.outputs == 1:
+        offset = self.features.offset
+        scorer = self.scorer if offset is None else _ScorerWithOffset(self.scorer, offset)
+        if scorer.outputs == 1:
             rearranged = self.layout.flipped
         else:
             rearranged = self.layout.positions != list(range(len(self.classes)))
-        return _ScorerByClass(self.scorer, self.layout) if rearranged else self.scorer
+        return _ScorerByClass(scorer, self.layout) if rearranged else scorer
 
     def probabilities(self, margins: Array) -> Array:
         """Return the probability of each of `classes`, given the rows' `margins`."""

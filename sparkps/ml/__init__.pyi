@@ -21,6 +21,7 @@ import sparkps.ml.factors
 import sparkps.ml.linear
 import sparkps.ml.trees
 import sparkps.ml.word2vec
+import typing
 
 __all__ = [
     "load",
@@ -121,6 +122,10 @@ class _SolverParamsAccessors:
         """Set `gradientBits`: quantize pushed gradients to this many bits."""
 
 class _ClassifierParamsAccessors:
+    def getClassWeight(self) -> str | dict[typing.Any, float] | None:
+        """Return `classWeight`: 'balanced', or a dict by label; it multiplies the weights of the rows."""
+    def setClassWeight(self, value: str | dict[typing.Any, float] | None) -> Self:
+        """Set `classWeight`: 'balanced', or a dict by label; it multiplies the weights of the rows."""
     def getPositiveLabel(self) -> str | bool | int | float | None:
         """Return `positiveLabel`: of two classes, the one that thresholds, margins and metrics are about."""
     def setPositiveLabel(self, value: str | bool | int | float | decimal.Decimal | None) -> Self:
@@ -163,6 +168,26 @@ class _SupervisedParamsAccessors:
         """Return `predictionCol`: the output column of predictions."""
     def setPredictionCol(self, value: str) -> Self:
         """Set `predictionCol`: the output column of predictions."""
+    def getOffsetCol(self) -> str | None:
+        """Return `offsetCol`: a column that is added to the margin, in fitting and in scoring."""
+    def setOffsetCol(self, value: str | None) -> Self:
+        """Set `offsetCol`: a column that is added to the margin, in fitting and in scoring."""
+    def getContributionsCol(self) -> str | None:
+        """Return `contributionsCol`: an output column of SHAP values: one for each feature, then the bias."""
+    def setContributionsCol(self, value: str | None) -> Self:
+        """Set `contributionsCol`: an output column of SHAP values: one for each feature, then the bias."""
+    def getValidationIndicatorCol(self) -> str | None:
+        """Return `validationIndicatorCol`: a boolean column; rows where it is true only decide when to stop."""
+    def setValidationIndicatorCol(self, value: str | None) -> Self:
+        """Set `validationIndicatorCol`: a boolean column; rows where it is true only decide when to stop."""
+    def getEarlyStoppingRounds(self) -> int | None:
+        """Return `earlyStoppingRounds`: stop after this many rounds without a better evalMetric; 10 if unset."""
+    def setEarlyStoppingRounds(self, value: int | None) -> Self:
+        """Set `earlyStoppingRounds`: stop after this many rounds without a better evalMetric; 10 if unset."""
+    def getEvalMetric(self) -> str | None:
+        """Return `evalMetric`: what the validation rows measure, such as areaUnderROC; the loss if unset."""
+    def setEvalMetric(self, value: str | None) -> Self:
+        """Set `evalMetric`: what the validation rows measure, such as areaUnderROC; the loss if unset."""
 
 class _StoreParamsAccessors:
     def getSeed(self) -> int:
@@ -207,6 +232,16 @@ class _GBTParamsAccessors:
         """Return `maxIter`: the number of rounds; each adds a tree, or one for each of more than two classes."""
     def setMaxIter(self, value: int) -> Self:
         """Set `maxIter`: the number of rounds; each adds a tree, or one for each of more than two classes."""
+    def getValidationTol(self) -> float:
+        """Return `validationTol`: a validation loss is better if it falls by this times max(loss, 0.01)."""
+    def setValidationTol(self, value: float) -> Self:
+        """Set `validationTol`: a validation loss is better if it falls by this times max(loss, 0.01)."""
+    def getLeafCol(self) -> str:
+        """Return `leafCol`: not implemented."""
+    def setLeafCol(self, value: str) -> Self:
+        """Set `leafCol`: not implemented."""
+
+class _GrowthParamsAccessors:
     def getStepSize(self) -> float:
         """Return `stepSize`: the fraction of each leaf's value that is kept."""
     def setStepSize(self, value: float) -> Self:
@@ -251,30 +286,10 @@ class _GBTParamsAccessors:
         """Return `histogramBits`: quantize pushed histograms; exact by default, and at 32."""
     def setHistogramBits(self, value: int | None) -> Self:
         """Set `histogramBits`: quantize pushed histograms; exact by default, and at 32."""
-    def getValidationIndicatorCol(self) -> str | None:
-        """Return `validationIndicatorCol`: a boolean column; rows where it is true only decide when to stop."""
-    def setValidationIndicatorCol(self, value: str | None) -> Self:
-        """Set `validationIndicatorCol`: a boolean column; rows where it is true only decide when to stop."""
-    def getEarlyStoppingRounds(self) -> int | None:
-        """Return `earlyStoppingRounds`: stop after this many rounds without a better validation loss: 10, or 1 if validationTol is set."""
-    def setEarlyStoppingRounds(self, value: int | None) -> Self:
-        """Set `earlyStoppingRounds`: stop after this many rounds without a better validation loss: 10, or 1 if validationTol is set."""
-    def getValidationTol(self) -> float:
-        """Return `validationTol`: a validation loss is better if it falls by this times max(loss, 0.01)."""
-    def setValidationTol(self, value: float) -> Self:
-        """Set `validationTol`: a validation loss is better if it falls by this times max(loss, 0.01)."""
-    def getContributionsCol(self) -> str | None:
-        """Return `contributionsCol`: an output column of SHAP values: one for each feature, then the bias."""
-    def setContributionsCol(self, value: str | None) -> Self:
-        """Set `contributionsCol`: an output column of SHAP values: one for each feature, then the bias."""
     def getImpurity(self) -> str:
         """Return `impurity`: how splits are scored; only variance, as in MLlib."""
     def setImpurity(self, value: str) -> Self:
         """Set `impurity`: how splits are scored; only variance, as in MLlib."""
-    def getLeafCol(self) -> str:
-        """Return `leafCol`: not implemented."""
-    def setLeafCol(self, value: str) -> Self:
-        """Set `leafCol`: not implemented."""
     def getMinWeightFractionPerNode(self) -> float:
         """Return `minWeightFractionPerNode`: not implemented; see minChildWeight."""
     def setMinWeightFractionPerNode(self, value: float) -> Self:
@@ -440,13 +455,16 @@ class FMClassificationModel(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'adagrad',
         maxIter: int = 100,
@@ -463,8 +481,11 @@ class FMClassificationModel(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -489,16 +510,20 @@ class FMClassifier(
     any type. `fit` returns an `FMClassificationModel`.
 
     Args:
+        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
         featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictedLabelCol: the output column of predicted classes, for strings and long ids. Defaults to
             'predictedLabel'.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
         probabilityCol: the output column of the classes' probabilities. Defaults to 'probability'.
         rawPredictionCol: the output column of the classes' margins. Defaults to 'rawPrediction'.
+        validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
+        classWeight: 'balanced', or a dict by label; it multiplies the weights of the rows.
         positiveLabel: of two classes, the one that thresholds, margins and metrics are about.
         thresholds: one for each class; the greatest probability / threshold wins.
         solver: adagrad, ftrl, adam, sgd, lbfgs, or MLlib's adamW or gd; adamW if stepSize alone is set.
@@ -521,6 +546,8 @@ class FMClassifier(
         consistency: bsp, ssp or asp; only bsp repeats bit for bit. Defaults to 'bsp'.
         staleness: under ssp, how many steps a worker may run ahead of the slowest. Defaults to 2.
         gradientBits: quantize pushed gradients to this many bits.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
@@ -541,15 +568,19 @@ class FMClassifier(
     def __init__(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
         solver: str = 'adagrad',
@@ -567,6 +598,8 @@ class FMClassifier(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -576,15 +609,19 @@ class FMClassifier(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
         solver: str = 'adagrad',
@@ -602,6 +639,8 @@ class FMClassifier(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -631,10 +670,13 @@ class FMRegressionModel(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'adagrad',
         maxIter: int = 100,
@@ -651,6 +693,8 @@ class FMRegressionModel(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -674,11 +718,14 @@ class FMRegressor(
     `FMRegressionModel`.
 
     Args:
+        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
         featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
+        validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         solver: adagrad, ftrl, adam, sgd, lbfgs, or MLlib's adamW or gd; adamW if stepSize alone is set.
             Defaults to 'adagrad'.
@@ -700,6 +747,8 @@ class FMRegressor(
         consistency: bsp, ssp or asp; only bsp repeats bit for bit. Defaults to 'bsp'.
         staleness: under ssp, how many steps a worker may run ahead of the slowest. Defaults to 2.
         gradientBits: quantize pushed gradients to this many bits.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
@@ -720,11 +769,14 @@ class FMRegressor(
     def __init__(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'adagrad',
         maxIter: int = 100,
@@ -741,6 +793,8 @@ class FMRegressor(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -750,11 +804,14 @@ class FMRegressor(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'adagrad',
         maxIter: int = 100,
@@ -771,6 +828,8 @@ class FMRegressor(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -788,6 +847,7 @@ class FMRegressor(
 class GBTClassificationModel(
     _GBTClassifierParamsAccessors,
     _GBTParamsAccessors,
+    _GrowthParamsAccessors,
     _ClassifierParamsAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -807,6 +867,7 @@ class GBTClassificationModel(
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         leafCol: str = '',
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
@@ -816,6 +877,7 @@ class GBTClassificationModel(
         regLambda: float = 1.0,
         lossType: str = 'logistic',
         maxIter: int = 100,
+        validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
         maxBins: int = 255,
@@ -827,15 +889,16 @@ class GBTClassificationModel(
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
-        earlyStoppingRounds: int | None = None,
-        validationTol: float = 0.0,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -848,6 +911,7 @@ class GBTClassificationModel(
 class GBTClassifier(
     _GBTClassifierParamsAccessors,
     _GBTParamsAccessors,
+    _GrowthParamsAccessors,
     _ClassifierParamsAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
@@ -867,6 +931,7 @@ class GBTClassifier(
         labelCol: the column to learn. Defaults to 'label'.
         leafCol: not implemented. Defaults to ''.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictedLabelCol: the output column of predicted classes, for strings and long ids. Defaults to
             'predictedLabel'.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
@@ -878,6 +943,8 @@ class GBTClassifier(
         lossType: logistic, which is softmax for more than two classes. Defaults to 'logistic'.
         maxIter: the number of rounds; each adds a tree, or one for each of more than two classes.
             Defaults to 100.
+        validationTol: a validation loss is better if it falls by this times max(loss, 0.01). Defaults
+            to 0.0.
         stepSize: the fraction of each leaf's value that is kept. Defaults to 0.1.
         maxDepth: the most splits from the root to a leaf. Defaults to 6.
         maxBins: the most bins for a feature's values; 256 acts as 255. Defaults to 255.
@@ -892,17 +959,16 @@ class GBTClassifier(
         featureSubsetStrategy: features tried at a node: all, sqrt, log2, onethird, n or a fraction.
             Defaults to 'all'.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
-        earlyStoppingRounds: stop after this many rounds without a better validation loss: 10, or 1 if
-            validationTol is set.
-        validationTol: a validation loss is better if it falls by this times max(loss, 0.01). Defaults
-            to 0.0.
         impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
         minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
         maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
         cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
         checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        classWeight: 'balanced', or a dict by label; it multiplies the weights of the rows.
         positiveLabel: of two classes, the one that thresholds, margins and metrics are about.
         thresholds: one for each class; the greatest probability / threshold wins.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
@@ -927,6 +993,7 @@ class GBTClassifier(
         labelCol: str = 'label',
         leafCol: str = '',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
@@ -936,6 +1003,7 @@ class GBTClassifier(
         regLambda: float = 1.0,
         lossType: str = 'logistic',
         maxIter: int = 100,
+        validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
         maxBins: int = 255,
@@ -947,15 +1015,16 @@ class GBTClassifier(
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
-        earlyStoppingRounds: int | None = None,
-        validationTol: float = 0.0,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -971,6 +1040,7 @@ class GBTClassifier(
         labelCol: str = 'label',
         leafCol: str = '',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
@@ -980,6 +1050,7 @@ class GBTClassifier(
         regLambda: float = 1.0,
         lossType: str = 'logistic',
         maxIter: int = 100,
+        validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
         maxBins: int = 255,
@@ -991,15 +1062,16 @@ class GBTClassifier(
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
-        earlyStoppingRounds: int | None = None,
-        validationTol: float = 0.0,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1017,6 +1089,7 @@ class GBTClassifier(
 class GBTRegressionModel(
     _GBTRegressorParamsAccessors,
     _GBTParamsAccessors,
+    _GrowthParamsAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
     sparkps.ml.trees.GBTRegressionModel,
@@ -1034,6 +1107,7 @@ class GBTRegressionModel(
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         leafCol: str = '',
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
@@ -1041,6 +1115,7 @@ class GBTRegressionModel(
         lossType: str = 'squared',
         quantileAlpha: float = 0.5,
         maxIter: int = 100,
+        validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
         maxBins: int = 255,
@@ -1052,13 +1127,13 @@ class GBTRegressionModel(
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
-        earlyStoppingRounds: int | None = None,
-        validationTol: float = 0.0,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1071,6 +1146,7 @@ class GBTRegressionModel(
 class GBTRegressor(
     _GBTRegressorParamsAccessors,
     _GBTParamsAccessors,
+    _GrowthParamsAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -1089,6 +1165,7 @@ class GBTRegressor(
         labelCol: the column to learn. Defaults to 'label'.
         leafCol: not implemented. Defaults to ''.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
@@ -1097,6 +1174,8 @@ class GBTRegressor(
         quantileAlpha: the quantile that the quantile loss predicts. Defaults to 0.5.
         maxIter: the number of rounds; each adds a tree, or one for each of more than two classes.
             Defaults to 100.
+        validationTol: a validation loss is better if it falls by this times max(loss, 0.01). Defaults
+            to 0.0.
         stepSize: the fraction of each leaf's value that is kept. Defaults to 0.1.
         maxDepth: the most splits from the root to a leaf. Defaults to 6.
         maxBins: the most bins for a feature's values; 256 acts as 255. Defaults to 255.
@@ -1111,15 +1190,13 @@ class GBTRegressor(
         featureSubsetStrategy: features tried at a node: all, sqrt, log2, onethird, n or a fraction.
             Defaults to 'all'.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
-        earlyStoppingRounds: stop after this many rounds without a better validation loss: 10, or 1 if
-            validationTol is set.
-        validationTol: a validation loss is better if it falls by this times max(loss, 0.01). Defaults
-            to 0.0.
         impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
         minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
         maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
         cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
         checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
@@ -1144,6 +1221,7 @@ class GBTRegressor(
         labelCol: str = 'label',
         leafCol: str = '',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
@@ -1151,6 +1229,7 @@ class GBTRegressor(
         lossType: str = 'squared',
         quantileAlpha: float = 0.5,
         maxIter: int = 100,
+        validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
         maxBins: int = 255,
@@ -1162,13 +1241,13 @@ class GBTRegressor(
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
-        earlyStoppingRounds: int | None = None,
-        validationTol: float = 0.0,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1184,6 +1263,7 @@ class GBTRegressor(
         labelCol: str = 'label',
         leafCol: str = '',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
@@ -1191,6 +1271,7 @@ class GBTRegressor(
         lossType: str = 'squared',
         quantileAlpha: float = 0.5,
         maxIter: int = 100,
+        validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
         maxBins: int = 255,
@@ -1202,13 +1283,13 @@ class GBTRegressor(
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
         histogramBits: int | None = None,
-        earlyStoppingRounds: int | None = None,
-        validationTol: float = 0.0,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1238,11 +1319,14 @@ class LinearRegression(
     `LinearRegressionModel`.
 
     Args:
+        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
         featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
+        validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         solver: auto, normal, lbfgs, adagrad, ftrl, adam or sgd; adagrad if only a step's Params are
             set. Defaults to 'auto'.
@@ -1265,6 +1349,8 @@ class LinearRegression(
         consistency: bsp, ssp or asp; only bsp repeats bit for bit. Defaults to 'bsp'.
         staleness: under ssp, how many steps a worker may run ahead of the slowest. Defaults to 2.
         gradientBits: quantize pushed gradients to this many bits.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
@@ -1282,11 +1368,14 @@ class LinearRegression(
     def __init__(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'auto',
         loss: str = 'squaredError',
@@ -1304,6 +1393,8 @@ class LinearRegression(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1314,11 +1405,14 @@ class LinearRegression(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'auto',
         loss: str = 'squaredError',
@@ -1336,6 +1430,8 @@ class LinearRegression(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1367,10 +1463,13 @@ class LinearRegressionModel(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
+        offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'auto',
         loss: str = 'squaredError',
@@ -1388,6 +1487,8 @@ class LinearRegressionModel(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1413,15 +1514,18 @@ class LogisticRegression(
     labels of any type. `fit` returns a `LogisticRegressionModel`.
 
     Args:
+        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
         featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictedLabelCol: the output column of predicted classes, for strings and long ids. Defaults to
             'predictedLabel'.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
         probabilityCol: the output column of the classes' probabilities. Defaults to 'probability'.
         rawPredictionCol: the output column of the classes' margins. Defaults to 'rawPrediction'.
+        validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         threshold: of two classes, predict the positive one where its probability is above this.
             Defaults to 0.5.
@@ -1449,8 +1553,11 @@ class LogisticRegression(
         consistency: bsp, ssp or asp; only bsp repeats bit for bit. Defaults to 'bsp'.
         staleness: under ssp, how many steps a worker may run ahead of the slowest. Defaults to 2.
         gradientBits: quantize pushed gradients to this many bits.
+        classWeight: 'balanced', or a dict by label; it multiplies the weights of the rows.
         positiveLabel: of two classes, the one that thresholds, margins and metrics are about.
         thresholds: one for each class; the greatest probability / threshold wins.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
         numWorkers: workers that train at once; by default the data sets it, up to the slots.
         numShards: shards of the parameter store; by default set by the number of workers.
@@ -1470,14 +1577,17 @@ class LogisticRegression(
     def __init__(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         threshold: float = 0.5,
         family: str = 'auto',
@@ -1499,8 +1609,11 @@ class LogisticRegression(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1511,14 +1624,17 @@ class LogisticRegression(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
         lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         threshold: float = 0.5,
         family: str = 'auto',
@@ -1540,8 +1656,11 @@ class LogisticRegression(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,
@@ -1575,13 +1694,16 @@ class LogisticRegressionModel(
     def setParams(
         self,
         *,
+        contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
         labelCol: str = 'label',
+        offsetCol: str | None = None,
         predictedLabelCol: str = 'predictedLabel',
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         threshold: float = 0.5,
         family: str = 'auto',
@@ -1603,8 +1725,11 @@ class LogisticRegressionModel(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
         seed: int = 0,
         numWorkers: int | None = None,
         numShards: int | None = None,

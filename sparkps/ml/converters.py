@@ -139,6 +139,15 @@ def class_thresholds(value: Sequence[float]) -> list[float]:
     return listed
 
 
+def class_weight(value: str | dict[Any, float]) -> str | dict[Any, float]:
+    """Convert "balanced", or a dict of weights by label. A boolean label becomes 0 or 1, as it does in a model."""
+    if not isinstance(value, dict):
+        require(_lowered(value) == "balanced", "it must be 'balanced', or a dict of weights by label")
+        return "balanced"
+    labels = [int(label) if isinstance(label, bool) else label for label in map(label_value, value)]
+    return dict(zip(labels, map(number(above=True), value.values()), strict=True))
+
+
 def label_value(value: str | bool | int | float | Decimal) -> str | bool | int | float:
     """Convert a value that names a class. A Decimal becomes text, which JSON holds exactly."""
     if isinstance(value, np.generic):

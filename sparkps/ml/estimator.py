@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from sparkps.errors import PrecisionError
 from sparkps.learn.data.metadata import categories_of
 from sparkps.learn.data.targets import LabelSpec
+from sparkps.learn.early_stopping import BEST_ROUND
 from sparkps.learn.trainer import Trainer
 from sparkps.ml.converters import names
 from sparkps.ml.inputs import training_rows
@@ -59,7 +60,9 @@ class StoreEstimator(StoreParams, Persistent, Estimator):
         started = time.perf_counter_ns()
         result = self._train(dataset)
         model = self._copyValues(self.model_class.from_predictor(result.model, self.uid))
+        (best_round,) = result.history.pop(BEST_ROUND, [None])
         summary = summarize(result.history, result.record, time.perf_counter_ns() - started)
+        summary.bestIteration = best_round
         model.summary = self._summarize(summary, model, dataset)
         return model
 

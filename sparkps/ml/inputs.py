@@ -26,7 +26,7 @@ def training_rows(
     """Return the columns that a trainer reads, and their description. With `precise`, training is to hold doubles."""
     check_frame(frame)
     require(not frame.isStreaming, "fit needs a static DataFrame; only transform takes a stream")
-    features = _describe_features(frame, params)
+    features = replace(_describe_features(frame, params), offset=params.getOrDefault("offsetCol") or None)
     if precise:
         features = replace(features, precise=True, origins=find_origins(frame, features))
     columns = feature_columns(frame, features)

@@ -37,7 +37,8 @@ def target_columns(
             spec,
             class_count=declared_classes(label),
             positive_label=params.getOrDefault("positiveLabel"),
-            needs_positive=param_that_needs_positive(params),
+            needs_positive=param_that_needs_positive(params) or _metric_that_needs_positive(params),
+            class_weight=params.getOrDefault("classWeight"),
         )
     return columns, spec
 
@@ -85,6 +86,8 @@ def param_that_needs_positive(params: SupervisedParams) -> str | None:
         return "thresholds"
     if params.hasParam("threshold") and params.getOrDefault("threshold") != 0.5:
         return "threshold"
-    if _optional_column(params, "contributionsCol"):
-        return "contributionsCol"
-    return None
+    return next((param for param in ("contributionsCol", "offsetCol") if params.getOrDefault(param)), None)
+
+
+def _metric_that_needs_positive(params: SupervisedParams) -> str | None:
+    return "evalMetric='areaUnderPR'" if params.getOrDefault("evalMetric") == "areaUnderPR" else None

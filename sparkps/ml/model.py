@@ -1,7 +1,6 @@
 """The base classes of fitted models: `transform` and its kin, on top of a predictor that needs no Spark."""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,11 +17,13 @@ from sparkps.io.credentials import PublicPath
 from sparkps.jit import Array
 from sparkps.learn import manifests
 from sparkps.learn.data.classes import ABSENT_MARGIN, positive_position
+from sparkps.learn.data.features import Features
 from sparkps.learn.manifests import MODEL
 from sparkps.learn.model import Model
 from sparkps.learn.predictor import Predictor
 from sparkps.ml import class_columns
 from sparkps.ml.class_columns import Outputs
+from sparkps.ml.contributions import contributions_column
 from sparkps.ml.inputs import check_frame
 from sparkps.ml.labels import param_that_needs_positive
 from sparkps.ml.params import ClassifierParams, StoreParams, SupervisedParams
@@ -127,6 +128,16 @@ class SupervisedModel(SupervisedParams, StoreModel):
     trained: Predictor
     summary: EvaluatedSummary
 
+    @classmethod
+    def from_predictor(cls, predictor: Any, uid: str) -> Any:
+        """Make a model with default Params, but for the predictor's `offsetCol`.
+
+        Args:
+            predictor: What the estimator's trainer collects, and `sparkps.load` returns.
+            uid: The model's uid, which is usually its estimator's.
+        """
+        return super().from_predictor(predictor, uid).setParams(offsetCol=predictor.features.offset)
+
     @property
     def numFeatures(self) -> int:
         """The number of `featuresCols`, or the size of the vectors in `featuresCol`."""
@@ -134,7 +145,7 @@ class SupervisedModel(SupervisedParams, StoreModel):
 
     def predictor(self) -> Predictor:
         """Return the model as `sparkps.load` would: it scores pandas and Arrow tables, without Spark."""
-        features = self.trained.features
+        features = replace(self.trained.features, offset=self.getOrDefault("offsetCol") or None)
         if features.vector is not None:
             return replace(self.trained, features=replace(features, vector=self.getOrDefault("featuresCol")))
         names = self.getOrDefault("featuresCols") or []
@@ -162,24 +173,26 @@ class SupervisedModel(SupervisedParams, StoreModel):
     def _margins_of(self, value: Any) -> Array:
         """Return the margins of one row, in any form that `predict` takes, as a matrix."""
         predictor = self.predictor()
-        features = predictor.features
-        if features.vector is not None:
-            named = hasattr(value, "asDict") or isinstance(value, Mapping)
-            return predictor.margins({features.vector: [value[features.vector] if named else value]})
+        return predictor.margins(self._one_row(value, predictor.features))
+
+    @staticmethod
+    def _one_row(value: Any, features: Features) -> dict[str, list[Any]]:
+        """Return one row as a dict of columns. As in MLlib, features that come without names have an offset of 0."""
         if hasattr(value, "asDict"):
             value = value.asDict()
         elif not hasattr(value, "keys"):
             names = features.column_names
-            require(len(value) == len(names), f"predict takes a value for each of {names}")
-            value = dict(zip(names, value, strict=True))
-        return predictor.margins({name: [item] for name, item in value.items()})
+            values = value if features.vector is None else [value]
+            require(len(values) == len(names), f"predict takes a value for each of {names}")
+            value = dict.fromkeys(features.offset_names, 0.0) | dict(zip(names, values, strict=True))
+        return {name: [item] for name, item in value.items()}
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         check_frame(dataset)
         predictor = self.predictor()
         predictor = replace(predictor, scorer=predictor.scorer_by_class())
         features = predictor.features
-        scorer = self._broadcast(dataset, predictor.scorer.lean(), predictor.layout.flipped)
+        scorer = self._broadcast(dataset, predictor.scorer.lean(), (predictor.layout.flipped, features.offset))
         inputs = feature_columns(dataset, features)
         scratch = f"scores_{secrets.token_hex(4)}"
         scored = dataset.withColumn(scratch, _scores(predictor, scorer, inputs))
@@ -197,7 +210,9 @@ class SupervisedModel(SupervisedParams, StoreModel):
 
     def _explanations(self, predictor: Predictor, scorer: Any, inputs: dict[str, Column]) -> Outputs:
         """Return any output columns that need the features again. `scorer.value` is the scorer, in a task."""
-        return {}
+        if not self.getOrDefault("contributionsCol"):
+            return {}
+        return {"contributionsCol": (contributions_column(predictor, scorer, inputs), {})}
 
 
 class ClassifierModel(ClassifierParams, SupervisedModel):

@@ -13,12 +13,15 @@ from pyspark.ml.param import Param, Params
 from pyspark.ml.param.shared import HasWeightCol
 
 from sparkps import spark_internals
-from sparkps.errors import ArgumentError
+from sparkps.errors import ArgumentError, require
 from sparkps.io.credentials import without_credentials
+from sparkps.learn.early_stopping import EarlyStopping
+from sparkps.learn.metrics import metric_name
 from sparkps.ml.converters import (
     Converter,
     choice,
     class_thresholds,
+    class_weight,
     integer,
     label_value,
     names,
@@ -31,6 +34,8 @@ from sparkps.spark.run.placement import PLACEMENTS
 
 if TYPE_CHECKING:
     from pyspark.ml._typing import ParamMap
+
+_PATIENCE = 10  # rounds
 
 T = TypeVar("T")
 Self = TypeVar("Self", bound="DeclaredParams")
@@ -172,11 +177,26 @@ class SupervisedParams(StoreParams, HasWeightCol):  # OneVsRest passes weights o
     labelCol = Option("label", text, "the column to learn")
     weightCol: Option[Any] = Option(None, text, "a column of row weights, each at least 0")
     predictionCol = Option("prediction", text, "the output column of predictions")
+    offsetCol = Option(None, text, "a column that is added to the margin, in fitting and in scoring")
+    contributionsCol = Option(None, text, "an output column of SHAP values: one for each feature, then the bias")
+    validationIndicatorCol = Option(None, text, "a boolean column; rows where it is true only decide when to stop")
+    earlyStoppingRounds = Option(
+        None, integer(1), "stop after this many rounds without a better evalMetric; 10 if unset"
+    )
+    evalMetric = Option(None, metric_name, "what the validation rows measure, such as areaUnderROC; the loss if unset")
+
+    def _early_stopping(self) -> EarlyStopping:
+        """Return when the validation rows end a fit. Without such rows, refuse the Params that need them."""
+        get = self.getOrDefault
+        if not get("validationIndicatorCol"):
+            require(get("evalMetric") is None, "evalMetric needs validationIndicatorCol")
+        return EarlyStopping(get("earlyStoppingRounds") or _PATIENCE, get("evalMetric"))
 
 
 class ClassifierParams(SupervisedParams):
     """The further output columns of a classifier, and how it chooses a class."""
 
+    classWeight = Option(None, class_weight, "'balanced', or a dict by label; it multiplies the weights of the rows")
     positiveLabel = Option(None, label_value, "of two classes, the one that thresholds, margins and metrics are about")
     probabilityCol = Option("probability", text, "the output column of the classes' probabilities")
     rawPredictionCol = Option("rawPrediction", text, "the output column of the classes' margins")

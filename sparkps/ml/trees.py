@@ -2,86 +2,31 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from pyspark.ml.functions import array_to_vector
-from pyspark.ml.linalg import SparseVector, VectorUDT
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
+from pyspark.ml.linalg import SparseVector
 
-from sparkps.errors import require
 from sparkps.learn.data.targets import LabelSpec
-from sparkps.learn.predictor import Predictor
+from sparkps.learn.early_stopping import EarlyStopping
 from sparkps.learn.trees import inspection
-from sparkps.learn.trees.booster import TreeParams
 from sparkps.learn.trees.forest import Forest
 from sparkps.learn.trees.losses import loss_named
-from sparkps.learn.trees.trainer import EarlyStopping, TreeTrainer
-from sparkps.ml.converters import choice, integer, number, only, text
+from sparkps.learn.trees.trainer import TreeTrainer
+from sparkps.ml.converters import choice, integer, number, only
 from sparkps.ml.estimator import SupervisedEstimator
-from sparkps.ml.model import ClassifierModel, Outputs, SupervisedModel
-from sparkps.ml.params import ClassifierParams, Option, SupervisedParams, ignored
+from sparkps.ml.model import ClassifierModel, SupervisedModel
+from sparkps.ml.params import ClassifierParams, Option
 from sparkps.ml.signatures import document_params
-from sparkps.spark.data.udfs import as_lists, batch_column
+from sparkps.ml.tree_params import GrowthParams
 
 __all__ = ["GBTClassificationModel", "GBTClassifier", "GBTRegressionModel", "GBTRegressor"]
 
-_DENSE_CONTRIBUTIONS = 2048  # the most that a dense vector holds
-_PATIENCE = 10  # rounds
 
-
-def _strategy(value: Any) -> str:
-    strategy = str(value).lower()
-    if strategy.isdigit():
-        valid = int(strategy) > 0
-    elif strategy.replace(".", "", 1).isdigit():
-        valid = 0 < float(strategy) <= 1
-    else:
-        valid = strategy in ("auto", "all", "sqrt", "log2", "onethird")
-    require(valid, "it must be all, sqrt, log2, onethird, a number of features, or a fraction in (0, 1]")
-    return strategy
-
-
-class _GBTParams(SupervisedParams):
+class _GBTParams(GrowthParams):
     maxIter = Option(
         100, integer(0), "the number of rounds; each adds a tree, or one for each of more than two classes"
     )
-    stepSize = Option(0.1, number(0, 1, above=True), "the fraction of each leaf's value that is kept")
-    maxDepth = Option(6, integer(0, 30), "the most splits from the root to a leaf")
-    maxBins = Option(255, integer(2, 256), "the most bins for a feature's values; 256 acts as 255")
-    regAlpha = Option(0.0, number(), "the L1 penalty on leaf values, at a mean weight of 1")
-    minInstancesPerNode = Option(1, integer(1), "the fewest rows on each side of a split")
-    minChildWeight = Option(
-        None, number(), "the least sum of hessians on each side of a split, at a mean weight of 1; set by the data"
-    )
-    minInfoGain = Option(0.0, number(), "the least fall in the variance of a node's targets, as in MLlib")
-    subsamplingRate = Option(1.0, number(0, 1, above=True), "the fraction of the rows that each tree learns from")
-    samplingMethod = Option(
-        "uniform",
-        choice("uniform", "gradient"),
-        "how subsamplingRate picks rows: uniform, or gradient, which prefers large gradients and corrects for that",
-    )
-    featureSubsetStrategy = Option(
-        "all", _strategy, "features tried at a node: all, sqrt, log2, onethird, n or a fraction"
-    )
-    histogramBits = Option(None, choice(8, 16, 32), "quantize pushed histograms; exact by default, and at 32")
-    validationIndicatorCol = Option(None, text, "a boolean column; rows where it is true only decide when to stop")
-    earlyStoppingRounds = Option(
-        None,
-        integer(1),
-        "stop after this many rounds without a better validation loss: 10, or 1 if validationTol is set",
-    )
     validationTol = Option(0.0, number(), "a validation loss is better if it falls by this times max(loss, 0.01)")
-    contributionsCol = Option(None, text, "an output column of SHAP values: one for each feature, then the bias")
-    impurity = Option("variance", choice("variance"), "how splits are scored; only variance, as in MLlib")
     leafCol = Option("", only(""), "not implemented")
-    minWeightFractionPerNode = Option(0.0, only(0.0), "not implemented; see minChildWeight")
-    maxMemoryInMB = ignored(256)
-    cacheNodeIds = ignored(False)
-    checkpointInterval = ignored(10)
 
     def _automatic(self) -> list[str]:
         return ["validationTol"]
@@ -138,31 +83,6 @@ class _GBTModel(SupervisedModel):
         assert isinstance(self.trained.scorer, Forest)
         return self.trained.scorer
 
-    def _explanations(self, predictor: Predictor, scorer: Any, inputs: dict[str, Column]) -> Outputs:
-        if not self.getOrDefault("contributionsCol"):
-            return {}
-        features = replace(predictor.features, nominal={})
-        size = predictor.scorer.outputs * (self.numFeatures + 1)
-        require(size < 2**31, f"a vector can't hold {size:,} contributions")
-
-        def dense(batch: pa.RecordBatch) -> pa.Array:
-            return as_lists(scorer.value.contributions(batch, features).toarray())
-
-        def sparse(batch: pa.RecordBatch) -> pa.Array:
-            matrix = scorer.value.contributions(batch, features)
-            bounds = matrix.indptr.astype(np.int32)
-            indices = pa.ListArray.from_arrays(bounds, matrix.indices.astype(np.int32))
-            values = pa.ListArray.from_arrays(bounds, matrix.data)
-            return pa.StructArray.from_arrays([indices, values], ["indices", "values"])
-
-        if size <= _DENSE_CONTRIBUTIONS:
-            return {"contributionsCol": (array_to_vector(batch_column(dense, inputs, "array<double>")), {})}
-        # Parsing is the one way that SQL has to make a sparse vector.
-        parts = batch_column(sparse, inputs, "indices array<int>, values array<double>")
-        parts = parts.withField("type", F.lit(0)).withField("size", F.lit(size))
-        vector = F.from_json(F.to_json(F.struct(parts.alias("v"))), StructType().add("v", VectorUDT()))["v"]
-        return {"contributionsCol": (vector, {})}
-
 
 @document_params()
 class GBTClassificationModel(_GBTClassifierParams, _GBTModel, ClassifierModel):
@@ -183,39 +103,24 @@ class GBTRegressionModel(_GBTRegressorParams, _GBTModel):
     """
 
 
-class _GBTEstimator(SupervisedEstimator):
+class _GBTEstimator(_GBTParams, SupervisedEstimator):
     _partition_invariant = True
     # A lone worker needs no exchange for a level, and those would take longer than so few rows do.
     _single_worker_max_bytes = 8 << 20
 
     def _trainer(self, spec: LabelSpec) -> TreeTrainer:
         get = self.getOrDefault
-        params = TreeParams(
-            step_size=get("stepSize"),
-            max_depth=get("maxDepth"),
-            max_bins=get("maxBins"),
-            l1=get("regAlpha"),
-            l2=get("regLambda"),
-            min_rows=get("minInstancesPerNode"),
-            min_hessian=get("minChildWeight"),
-            min_gain=get("minInfoGain"),
-            row_fraction=get("subsamplingRate"),
-            sampling=get("samplingMethod"),
-            feature_subset=get("featureSubsetStrategy"),
-            histogram_bits=get("histogramBits"),
-            seed=get("seed"),
-        )
+        params = self._tree_params(spec.features)
         return TreeTrainer(spec, loss_named(get("lossType"), get), get("maxIter"), params, self._early_stopping())
 
     def _early_stopping(self) -> EarlyStopping:
-        patience = self.getOrDefault("earlyStoppingRounds")
-        tolerance = self.getOrDefault("validationTol")
-        if self.isSet("validationTol") and patience is None:
+        rule = replace(super()._early_stopping(), tolerance=self.getOrDefault("validationTol"))
+        if self.isSet("validationTol") and not self.getOrDefault("earlyStoppingRounds"):
             # MLlib stops at the first round that gains too little. But its first tree is a whole step,
             # which ours take 1 / stepSize rounds to add up to, and stopping sooner would leave a nearly
             # constant model.
-            return EarlyStopping(1, tolerance, lenient_rounds=math.ceil(1 / self.getOrDefault("stepSize")))
-        return EarlyStopping(patience or _PATIENCE, tolerance, lenient_rounds=0)
+            return replace(rule, patience=1, lenient_rounds=math.ceil(1 / self.getOrDefault("stepSize")))
+        return rule
 
 
 @document_params()

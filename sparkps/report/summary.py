@@ -31,6 +31,8 @@ class TrainingSummary:
 
     Attributes:
         history: The `"loss"` of each epoch or round, and the `"validation loss"` where there was validation.
+            An estimator's `evalMetric` takes the place of that, as in `"validation areaUnderROC"`.
+        bestIteration: The round, from 1, at which an estimator's validation rows were best. Otherwise None.
         numWorkers: How many workers ran.
         numShards: How many shards held the tables.
         shardsInWorkers: Whether those were in the workers, as with `placement="workers"`.
@@ -56,6 +58,7 @@ class TrainingSummary:
 
     def __init__(self, history: dict[str, list[float]], times: Breakdown, shards_in_workers: bool = False) -> None:
         self.history = history
+        self.bestIteration: int | None = None
         self._times = times
         self.numWorkers = len(times.workers)
         self.numShards = len(times.aggregation)

@@ -29,6 +29,7 @@ class Features:
     lowercase: tuple[int, ...] = ()  # the string columns that are read in lower case
     bounds: dict[int, tuple[float, float]] = field(default_factory=dict)  # a raw number outside them counts as missing
     kinds: dict[int, ColumnKind] = field(default_factory=dict)  # of the columns that are neither numbers nor text
+    offset: str | None = None  # the column that is added to the margin
 
     @staticmethod
     def of_columns(names: Sequence[str], kinds: Sequence[ColumnKind]) -> "Features":
@@ -55,6 +56,11 @@ class Features:
         """The names of `columns`."""
         return [column.name for column in self.columns]
 
+    @property
+    def offset_names(self) -> list[str]:
+        """The name of the offset's column, if there is one."""
+        return [] if self.offset is None else [self.offset]
+
     def with_column_names(self, names: Sequence[str]) -> "Features":
         """Return the same features, read from raw columns of other names."""
         kinds = [column.kind for column in self.columns]
@@ -80,6 +86,8 @@ class Features:
         }
         if self.kinds:
             fields["kinds"] = [(position, kind.name) for position, kind in self.kinds.items()]
+        if self.offset is not None:
+            fields["offset"] = self.offset
         return fields
 
     @staticmethod
@@ -96,6 +104,7 @@ class Features:
             lowercase=tuple(fields.get("lowercase", [])),
             bounds={position: (low, high) for position, (low, high) in fields.get("bounds", [])},
             kinds={position: kind_named(name) for position, name in fields.get("kinds", [])},
+            offset=fields.get("offset"),
         )
 
 

@@ -12,9 +12,10 @@ from sparkps.errors import DataError, require_count
 from sparkps.jit import Array
 from sparkps.learn.data.decoding import nested_numbers, text_keys
 from sparkps.learn.data.features import Features
-from sparkps.learn.data.kinds import TEXT, VECTOR, VECTOR_TYPE
+from sparkps.learn.data.kinds import NUMBER, TEXT, VECTOR, VECTOR_TYPE
 from sparkps.learn.data.layout import ColumnSpec
 from sparkps.learn.data.metadata import require_same_encoding
+from sparkps.learn.data.offsets import OFFSET
 
 _BATCH_ROWS = 16_384
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"  # in a table read from Parquet that Spark wrote
@@ -33,6 +34,8 @@ def batches_of(data: Any, features: Features) -> Iterator[pa.RecordBatch]:
     if isinstance(data, pa.Table | pa.RecordBatch):
         require_same_encoding(features, _spark_metadata(data, columns))
     arrays = _raw_columns(data, columns) if features.vector is None else _vector_column(data, columns[0])
+    if features.offset is not None:
+        arrays[OFFSET] = _offset_column(data, features.offset, len(next(iter(arrays.values()))))
     return (batch for batch in pa.table(arrays).to_batches(_BATCH_ROWS) if batch.num_rows)
 
 
@@ -184,6 +187,17 @@ def _raw_columns(data: Any, columns: list[ColumnSpec]) -> dict[str, pa.Array]:
             raise DataError(f"{column.what} has {len(array)} values, but {names[0]!r} has {len(arrays[0])}")
         converted.update(column.kind.convert(array, column))
     return converted
+
+
+def _offset_column(data: Any, name: str, rows: int) -> pa.Array:
+    """Return the offsets of a table that has so many rows."""
+    column = ColumnSpec(name, 0, NUMBER)
+    if isinstance(data, np.ndarray) or hasattr(data, "tocsr"):
+        raise DataError(f"the model needs its offset column {name!r}, so give it a table in place of a matrix")
+    (offsets,) = _raw_columns(data, [column]).values()
+    if len(offsets) != rows:
+        raise DataError(f"{column.what} has {len(offsets)} values, but the features have {rows}")
+    return offsets
 
 
 def _vector_column(data: Any, column: ColumnSpec) -> dict[str, pa.Array]:

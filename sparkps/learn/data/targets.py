@@ -1,7 +1,7 @@
 """Labels and weights: checked as they are read, then counted over all workers' rows.
 
-Batches carry them as `label` (float64; for classes also int64, decimal or text), and optionally `weight` and
-`validation`.
+Batches carry them as `label` (float64; for classes also int64, decimal or text), and optionally `weight`,
+`validation`, `offset` and `group` (an int64 hash).
 """
 
 import math
@@ -17,12 +17,12 @@ from sparkps.errors import DataError
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels import exact_sums
-from sparkps.learn.data import classes
+from sparkps.learn.data import classes, offsets
 from sparkps.learn.data.classes import Classes
 from sparkps.learn.data.decoding import numbers, text_keys
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.rows import HASH_MULTIPLIER
-from sparkps.learn.data.weights import WeightSums, normalized
+from sparkps.learn.data.weights import ClassWeight, WeightSums, class_factors, normalized
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class LabelSpec:
     class_count: int = 0  # what the label's metadata declares, if anything
     positive_label: Any = None
     needs_positive: str | None = None  # a Param whose effect would depend on how two strings sort
+    class_weight: ClassWeight = None
+    group: str | None = None
 
 
 class DatasetStats(NamedTuple):
@@ -49,6 +51,7 @@ class DatasetStats(NamedTuple):
     width: int
     classes: Classes  # in the order of the scorer's outputs
     class_weights: list[float]  # of the training rows; one number for regression
+    mean_weight: float = 1.0  # of the training rows, as the user gave them; the `Targets` have theirs divided by it
 
 
 class Targets(NamedTuple):
@@ -57,6 +60,8 @@ class Targets(NamedTuple):
     labels: Array  # float64 values, or int32 positions among the classes
     weights: Array | None  # float32, with a mean of 1 over all workers' training rows
     validation: Array | None
+    offsets: Array | None = None  # float64
+    groups: Array | None = None  # int64
 
     @property
     def training(self) -> Array:
@@ -74,8 +79,16 @@ class Targets(NamedTuple):
         assert self.weights is not None
         return self._replace(weights=normalized(self.weights, self.validation, means))
 
-    def with_weights(self, hashes: Array) -> Array:
-        """Return the rows' hashes with their weights mixed in. A weight of 1 leaves a hash as it is."""
+    def with_class_factors(self, factors: Array) -> "Targets":
+        """Return the targets with each row's weight multiplied by its class's factor."""
+        weights = factors[self.labels] * (1 if self.weights is None else self.weights)
+        return self._replace(weights=normalized(weights, None, [1.0]))
+
+    def mixed_into(self, hashes: Array) -> Array:
+        """Return the rows' hashes with their weights, offsets and groups mixed in. A weight of 1 changes nothing."""
+        for values in (self.offsets, self.groups):
+            if values is not None:
+                hashes = hashes * HASH_MULTIPLIER + values.view(np.uint64)
         if self.weights is None:
             return hashes
         bits = self.weights.view(np.uint32) ^ np.float32(1).view(np.uint32)
@@ -118,7 +131,9 @@ class TargetReader:
             self._weight_sums.add(weights, validation)
         labels, hashes = self._read_labels(batch.column("label"))
         if batch.num_rows:
-            self._held.append(Targets(labels, weights, validation))
+            offset = spec.features.offset
+            row_offsets = None if offset is None else offsets.read_offsets(batch, offset)
+            self._held.append(Targets(labels, weights, validation, row_offsets, self._read_groups(batch)))
         return batch, hashes
 
     def finish(self, width: int | None, entries: int) -> tuple[SpillList[Targets], DatasetStats]:
@@ -128,6 +143,7 @@ class TargetReader:
         """
         spec = self._spec
         held = self._held
+        means = [1.0]
         if spec.weight is not None:
             means = self._weight_sums.means(self._worker)
             held = held.map(lambda own: own.with_normalized_weights(means))
@@ -148,11 +164,24 @@ class TargetReader:
             return merged._asdict() | {"classes": classes.encode(merged.classes)}
 
         (fields,) = self._worker.combine(stats, [list(own)])
-        merged = DatasetStats(**fields)._replace(classes=classes.decode(fields["classes"]))
+        merged = DatasetStats(**fields)._replace(classes=classes.decode(fields["classes"]), mean_weight=means[0])
         if spec.max_classes:
             positions = _positions(merged.classes, own_classes)
             held = held.map(lambda own: own._replace(labels=positions[own.labels]))
+        if spec.class_weight is not None:
+            weights = np.array(merged.class_weights)
+            factors = class_factors(spec.class_weight, merged.classes, weights)
+            mean = math.fsum(factors * weights) / math.fsum(weights)
+            held = held.map(lambda own: own.with_class_factors(factors / mean))
+            merged = merged._replace(class_weights=(factors / mean * weights).tolist(), mean_weight=means[0] * mean)
         return held, merged
+
+    def _read_groups(self, batch: pa.RecordBatch) -> Array | None:
+        if self._spec.group is None:
+            return None
+        if batch.column("group").null_count:
+            raise DataError(f"column {self._spec.group!r} has a null group; drop or fill such rows")
+        return batch.column("group").to_numpy().copy()
 
     def _class_weights(self, targets: Targets) -> Array:
         """Return an exact accumulator of the training rows' weights for each class, or just one for regression."""
@@ -220,6 +249,8 @@ def _merge(spec: LabelSpec, workers: list[_WorkerStats]) -> DatasetStats:
         raise DataError(f"column {spec.features.vector!r} has vectors of different sizes: {widths[0]} and {widths[1]}")
     found = [classes.decode(worker.classes) for worker in workers]
     learned = _classes_to_learn(spec, sorted(set().union(*found))) if spec.max_classes else []
+    if spec.features.offset is not None and len(learned) > 2:
+        raise offsets.for_one_margin(spec.features.offset, len(learned))
     accumulators = np.zeros((max(len(learned), 1), exact_sums.POWERS), np.int64)
     for own_classes, worker in zip(found, workers, strict=True):
         positions = _positions(learned, own_classes) if spec.max_classes else [0]

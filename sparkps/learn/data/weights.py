@@ -3,19 +3,24 @@
 The mean comes from an exact sum. It is therefore the same however the rows are partitioned, and equal weights become 1.
 """
 
+import math
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from sparkps.client.worker import Worker
+from sparkps.errors import ArgumentError
 from sparkps.jit import Array
+from sparkps.learn.data import classes
 
 _LEAST_EXPONENT = -1073  # of a double, as `frexp` gives it
 _UNIT_BITS = 53 - _LEAST_EXPONENT  # Every double is a whole multiple of 2 to the minus this.
 _LOW_BITS = 27
 _ROWS_A_PASS = 1 << 16  # So few halves of a mantissa add up exactly in a double.
 _LEAST_WEIGHT = np.finfo(np.float32).tiny
+
+ClassWeight = str | dict[Any, float] | None  # "balanced", or the factors of some labels
 
 
 class WeightSums:
@@ -45,6 +50,19 @@ def normalized(weights: Array, validation: Array | None, means: list[float]) -> 
     """
     divisors = means[0] if validation is None else np.where(validation, means[1], means[0])
     return np.maximum((weights / divisors).astype(np.float32), _LEAST_WEIGHT)
+
+
+def class_factors(class_weight: ClassWeight, learned: classes.Classes, weights: Array) -> Array:
+    """Return what `classWeight` multiplies each class's rows by, given the sums of the classes' `weights`."""
+    factors = np.ones(len(learned))
+    if not isinstance(class_weight, dict):
+        return np.divide(math.fsum(weights) / np.count_nonzero(weights), weights, out=factors, where=weights > 0)
+    for label, factor in class_weight.items():
+        position = classes.position_of(learned, label)
+        if position is None:
+            raise ArgumentError(f"classWeight has {label!r}, which isn't among the classes: {classes.shown(learned)}")
+        factors[position] = factor
+    return factors
 
 
 def _mean_weights(state: dict[str, Any], by_worker: list[Any]) -> list[float]:

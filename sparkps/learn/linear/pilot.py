@@ -66,7 +66,7 @@ def on_sample(
     by_class, far_chance = _chances(worker, examples, far_in, problem.model_spec.outputs)
     taken = []
     for section in examples.sections:
-        rows, labels, weights, draws, _ = section
+        rows, labels, weights, draws, *_ = section
         far = far_in(section)
         chances = by_class[labels.astype(np.int64) if len(by_class) > 1 else np.zeros(len(far), np.int64)]
         chances[far] = np.maximum(far_chance, chances[far])

@@ -38,6 +38,7 @@ class Section(NamedTuple):
     labels: Array  # float64: values, or positions among the classes
     weights: Array  # float64, with a mean of 1 over all workers
     draws: Array  # a random uint64 for each row, which depends on its content alone
+    offsets: Array  # float64, which are added to the margins
     far: Array  # which rows have a far value, once they are conditioned
 
     def far_rows(self) -> Rows:
@@ -97,7 +98,7 @@ def read(
     entries = sum(rows.entries for rows in keyed)
     targets, stats = reader.finish(entries)
     with worker.phase("prepare"):
-        draws = sections.draw(memory, memory.hold(map(Targets.with_weights, targets, encoder.hashes.drain())), seed)
+        draws = sections.draw(memory, memory.hold(map(Targets.mixed_into, targets, encoder.hashes.drain())), seed)
         count = batch_count(stats.rows, worker.size)
         layout = Layout.of(draws, count, entries)
         if not keyed:
@@ -154,7 +155,8 @@ def _no_rows(features: Features) -> Rows:
 def _for_sorting(count: int, rows: Rows, targets: Targets, draws: Array) -> Columns:
     """Return a chunk's keys for sorting into `count` batches, and the first columns of a `Section`."""
     weights = np.ones(rows.size) if targets.weights is None else targets.weights.astype(np.float64)
-    return order_keys(draws, count), rows, targets.labels.astype(np.float64), weights, draws
+    offsets = np.zeros(rows.size) if targets.offsets is None else targets.offsets
+    return order_keys(draws, count), rows, targets.labels.astype(np.float64), weights, draws, offsets
 
 
 def _compact(rows: Rows) -> Rows:

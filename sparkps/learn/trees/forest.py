@@ -71,6 +71,11 @@ class Forest(Scorer):
     def __reduce__(self) -> tuple[Any, ...]:
         return Forest, (self.nodes, self.base, self.categories, self.link)
 
+    def with_nodes(self, nodes: Array, base: Array) -> "Forest":
+        """Return a forest without a link, of some of these trees or of other values. Its trees count from 0."""
+        used = set(nodes["feature"].tolist())
+        return Forest(nodes, base, {feature: values for feature, values in self.categories.items() if feature in used})
+
     def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
         """Return the sums of the rows' leaves and the base."""
         margins = np.tile(self.base, (batch.num_rows, 1))

@@ -26,17 +26,22 @@ class SplitLimits(NamedTuple):
     min_gradient: float
 
 
-def choose(stats: DatasetStats, l2: float | None, min_hessian: float | None) -> list[SplitLimits]:
-    """Return the limits for each output. A value that is given holds as it is."""
+def choose(
+    stats: DatasetStats, l2: float | None, min_hessian: float | None, row_hessian: float = 1.0
+) -> list[SplitLimits]:
+    """Return the limits for each output. A value that is given holds as it is.
+
+    A regression's defaults count in rows, each of which has about `row_hessian`.
+    """
     total = sum(stats.class_weights)
     if l2 is None:
-        l2 = min(_L2_ROWS, _L2_FRACTION * total)
+        l2 = row_hessian * min(_L2_ROWS, _L2_FRACTION * total)
     # Two classes have one output, which is the second's.
     weights = stats.class_weights[1:] if len(stats.classes) == 2 else stats.class_weights
     if min_hessian is not None:
         return [SplitLimits(l2, min_hessian, math.inf)] * len(weights)
     if not stats.classes:
-        return [SplitLimits(l2, min(1.0, _ROW_FRACTION * total), math.inf)]
+        return [SplitLimits(l2, row_hessian * min(1.0, _ROW_FRACTION * total), math.inf)]
     return [_for_class(weight, total, l2) for weight in weights]
 
 

@@ -27,6 +27,7 @@ from sparkps.learn.trees.bins import Bins, Cells, bins_for
 from sparkps.learn.trees.edges import Binning, Edges
 from sparkps.learn.trees.sampling import HeldRows
 
+_MAX_BINS = 255  # so that a byte also holds the bin for missing values
 _NULL = -1  # the local code of a null string
 _MAPPED_BYTES = 1 << 16  # An array of this size gets pages of its own.
 _BYTES_A_ROW = 32  # about, beside its bins: its label, weight and hash, its packed derivatives, and its number
@@ -51,13 +52,14 @@ def load(
 ) -> BinnedRows:
     """Read and bin this worker's rows. `subsampled` says that trees will choose rows by their hashes."""
     features = spec.features
+    max_bins = min(max_bins, _MAX_BINS)
     memory = worker.memory
     reader = TrainingReader(worker, spec)
     decoder = _Decoder(features, memory.hold())
     with worker.phase("load"):
         chunks = memory.hold(map(decoder.decode, reader.read(source)))
     targets, stats = reader.finish(sum(decoder.entries))
-    hashes = memory.hold(map(Targets.with_weights, targets, decoder.hashes.drain()))
+    hashes = memory.hold(map(Targets.mixed_into, targets, decoder.hashes.drain()))
     with worker.phase("binning"):
         held = HeldRows(chunks, hashes, targets)
         rows = sum(int(own.training.sum()) for own in targets)
@@ -71,7 +73,7 @@ def load(
         edges = sampling.agree_on_edges(worker, held, counts.lowest, repeated, stats, binning)
         if subsampled:
             frequent.tell_repeats_apart(worker, hashes, targets, repeated, counts.counts_of(repeated))
-        elif not spec.validation:
+        elif not (spec.validation or spec.group):
             hashes = hashes.map(lambda own: np.empty(0, np.uint64))
         if features.precise:
             edges = edges._replace(values=edges.values.astype(np.float64))  # A sample without values has no type.

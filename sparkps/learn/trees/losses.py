@@ -86,6 +86,16 @@ class Loss(ABC):
         """The number of margins that a row has, which is also the number of trees in a round."""
         return 1
 
+    @property
+    def row_hessian(self) -> float:
+        """A row's usual hessian in a regression, by which the default penalty and limits are scaled."""
+        return 1.0
+
+    @property
+    def max_step(self) -> float:
+        """The greatest size of a leaf's value before `stepSize` shrinks it, unless the user sets another."""
+        return np.inf
+
     @abstractmethod
     def first_guess(self, rows: TrainingRows) -> Array:
         """Return the best constant margin for each output."""

@@ -5,32 +5,29 @@ however the rows are ordered or partitioned. A round is a step, which commits it
 workers replay those trees to get their margins back.
 """
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from sparkps.client.store import Store
 from sparkps.client.worker import Worker
 from sparkps.errors import LimitError
-from sparkps.jit import Array
 from sparkps.learn.data.targets import LabelSpec
+from sparkps.learn.early_stopping import BEST_ROUND, BestRound, EarlyStopping
 from sparkps.learn.predictor import Predictor
 from sparkps.learn.resume_log import ResumeLog
 from sparkps.learn.trainer import Resources, Training
-from sparkps.learn.trees import doubles, loading, warm_up
-from sparkps.learn.trees.booster import Booster, Round, TreeParams
-from sparkps.learn.trees.forest import NODE, Categories, Forest
+from sparkps.learn.trees import assembly, loading, warm_up
+from sparkps.learn.trees.booster import Booster, Round
+from sparkps.learn.trees.builder import PackedTree, TreeParams
 from sparkps.learn.trees.label_scale import LabelScale, scale_labels
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import Loss
 
 _MAX_ROWS = 2**31
-_MAX_BINS = 255  # so that a byte also holds the bin for missing values
 
 
 class Boosted(NamedTuple):
@@ -38,21 +35,6 @@ class Boosted(NamedTuple):
 
     predictor: Predictor
     history: dict[str, list[float]]
-
-
-@dataclass(frozen=True)
-class EarlyStopping:
-    """When the validation loss ends a fit."""
-
-    patience: int  # rounds without a better loss
-    tolerance: float  # the fraction of the loss by which a better one must fall
-    lenient_rounds: int  # the first rounds, in which `tolerance` doesn't apply
-
-    def least_fall(self, number: int, loss: float) -> float:
-        """Return by how much a `loss` of this size in round `number` must lie below the best so far."""
-        if not self.tolerance or number <= self.lenient_rounds:
-            return 0.0
-        return self.tolerance * loss
 
 
 @dataclass(frozen=True)
@@ -80,62 +62,51 @@ class TreeTrainer:
         scale = scale_labels(worker, data.targets) if self.loss.scales_labels else LabelScale()
         booster = Booster(worker, data, self.loss.for_dataset(data.stats), self.params, scale, self.threads)
         trees, history = self._boost(worker, booster, scale)
-        for number, tree in enumerate(trees):
-            tree["tree"] = number
-        nodes = np.concatenate([np.empty(0, NODE), *trees])
+        nodes = assembly.nodes_of(trees)
         scale.restore_model(nodes, booster.base, 2 * self.loss.gradient_power, self.label_spec.label)
         if worker.rank:
             return None
-        return Boosted(self._predictor(data, nodes, booster.base), history)
+        features = replace(self.label_spec.features, width=data.stats.width)
+        forest = assembly.forest_of(data, features, trees, nodes, booster.base, self.loss.link)
+        return Boosted(Predictor(features, data.stats.classes, forest), history)
 
     def collect(self, store: Store, results: list[Boosted]) -> Boosted:
         """Return worker 0's result."""
         return results[0]
 
     def _load(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> BinnedRows:
-        max_bins = min(self.params.max_bins, _MAX_BINS)
-        subsampled = self.params.row_fraction < 1
-        data = loading.load(worker, source, self.label_spec, max_bins, subsampled)
+        data = loading.load(worker, source, self.label_spec, self.params.max_bins, self.params.row_fraction < 1)
         if data.stats.rows > _MAX_ROWS:
             raise LimitError(f"trees train on at most {_MAX_ROWS:,} rows, not {data.stats.rows:,}; sample the rows")
         for targets in data.targets:
             self.loss.check_labels(targets.labels, self.label_spec.label)
         return data
 
-    def _boost(self, worker: Worker, booster: Booster, scale: LabelScale) -> tuple[list[Array], dict[str, list[float]]]:
+    def _boost(
+        self, worker: Worker, booster: Booster, scale: LabelScale
+    ) -> tuple[list[PackedTree], dict[str, list[float]]]:
         """Run the rounds. Return the trees up to the best round, in the unit of training, and all rounds' losses."""
         log = ResumeLog(worker, "round", shared=True)
         power = self.loss.value_power
         loss_floor = scale.scaled(self.loss.tolerance_floor, power)
         history: dict[str, list[float]] = {"loss": []}
-        trees: list[Array] = []
-        best_loss = math.inf
-        best_round = 0
+        trees: list[PackedTree] = []
+        best = BestRound(self.stopping, loss_floor)
         for number in range(1, self.rounds + 1):
             new_trees, training, validation = _run_or_replay(worker, booster, log, number)
-            trees += [nodes.view(NODE) for nodes, _ in new_trees]
+            trees += new_trees
             history["loss"].append(scale.restored(training, power))
             rows = number * booster.size
             worker.report(done=number, total=self.rounds, loss=history["loss"][-1], rows=rows)
             if validation is None:
-                best_round = number
                 continue
             history.setdefault("validation loss", []).append(scale.restored(validation, power))
-            least_fall = self.stopping.least_fall(number, max(validation, loss_floor))
-            if number == 1 or best_loss - validation > least_fall:
-                best_loss = validation
-                best_round = number
-            elif number - best_round >= self.stopping.patience:
+            best.add(validation)
+            if best.ends_fit:
                 break
-        return trees[: best_round * len(booster.base)], history
-
-    def _predictor(self, data: BinnedRows, nodes: Array, base: Array) -> Predictor:
-        """Return the trained trees as a forest, with thresholds in the features' own type."""
-        features = replace(self.label_spec.features, width=data.stats.width)
-        if features.precise:
-            nodes = doubles.with_thresholds(nodes, data.bin_mapper, data.edges)
-        forest = Forest(nodes, base, _categories(data, nodes), self.loss.link)
-        return Predictor(features, data.stats.classes, forest)
+        if best.number:
+            history[BEST_ROUND] = [best.number]
+        return trees[: (best.number or self.rounds) * len(booster.base)], history
 
 
 def _run_or_replay(worker: Worker, booster: Booster, log: ResumeLog, number: int) -> Round:
@@ -150,13 +121,3 @@ def _run_or_replay(worker: Worker, booster: Booster, log: ResumeLog, number: int
     log.write(number, list(result))
     worker.clock()
     return result
-
-
-def _categories(data: BinnedRows, nodes: Array) -> Categories:
-    """Return the categories of each categorical feature that some node splits on."""
-    edges = data.edges
-    categories: Categories = {}
-    for index in np.flatnonzero(edges.categorical & np.isin(edges.features, nodes["feature"])).tolist():
-        feature = int(edges.features[index])
-        categories[feature] = data.names.get(feature, edges.categories(index).tolist())
-    return categories

@@ -16,6 +16,7 @@ from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import COLUMN_KINDS, TEXT, VECTOR, feature_kinds
 from sparkps.learn.data.layout import ColumnKind, ColumnSpec
 from sparkps.learn.data.metadata import VectorMetadata, categories_of, require_same_encoding
+from sparkps.learn.data.offsets import OFFSET
 from sparkps.learn.loop.columns import ColumnGroup, InputColumns
 from sparkps.learn.loop.examples import InputTypes
 from sparkps.spark.data import frame_columns
@@ -47,8 +48,15 @@ def describe_columns(frame: DataFrame, names: list[str], lowercase: list[str]) -
 
 def feature_columns(frame: DataFrame, features: Features) -> dict[str, Column]:
     """Return an estimator's or a model's columns by their aliases, unless their types or metadata contradict it."""
-    if features.vector is not None:
-        return _vector_columns(frame, features)
+    selected = _raw_columns(frame, features) if features.vector is None else _vector_columns(frame, features)
+    if features.offset is not None:
+        selected[OFFSET] = frame_columns.number(
+            frame_columns.field_of(frame, features.offset, "offsetCol"), "offsetCol"
+        )
+    return selected
+
+
+def _raw_columns(frame: DataFrame, features: Features) -> dict[str, Column]:
     columns = features.columns
     fields = [frame_columns.field_of(frame, column.name, _FEATURE) for column in columns]
     require_same_encoding(features, {position: field.metadata for position, field in enumerate(fields)})

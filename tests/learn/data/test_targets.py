@@ -23,7 +23,7 @@ def read(columns, workers=1, **options):
         hashes = np.concatenate([reader.read(batch)[1] for batch in source])
         held, stats = reader.finish(1, 0)
         targets = Targets.joined(list(held))
-        return targets, stats, targets.with_weights(hashes)
+        return targets, stats, targets.mixed_into(hashes)
 
     with ps.ParameterStore() as store:
         return store.run(pa.table(columns), work, workers)

@@ -32,12 +32,13 @@ def _non_zeros(counters: Array) -> Array:
 def _merge(pieces: list[Array]) -> Array:
     positions, values = np.concatenate(pieces, axis=1)
     counters = np.zeros(positions.max(initial=0) + 1, np.int64)
-    _add_at(counters, positions, values)
+    add_at(counters, positions, values)
     return _non_zeros(counters)
 
 
 @kernel
-def _add_at(counters: Array, positions: Array, values: Array) -> None:
+def add_at(counters: Array, positions: Array, values: Array) -> None:
+    """Add each value to the counter at its position."""
     for i in range(len(positions)):
         counters[positions[i]] += values[i]
 

@@ -1,0 +1,184 @@
+"""Building one tree from a round's derivatives: its bag of rows, its splits, and the values of its leaves."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sparkps.client.worker import Worker
+from sparkps.errors import DivergedError
+from sparkps.jit import Array
+from sparkps.kernels.keys import seed_of
+from sparkps.learn.trees import bagging, leaves, limits, pruning
+from sparkps.learn.trees.bagging import Odds
+from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN, FixedPointScale
+from sparkps.learn.trees.forest import NODE
+from sparkps.learn.trees.grower import Grower, Tree
+from sparkps.learn.trees.label_scale import LabelScale
+from sparkps.learn.trees.leaves import Blocks, Leaves
+from sparkps.learn.trees.loading import BinnedRows
+from sparkps.learn.trees.losses import Loss, TrainingRows
+from sparkps.learn.trees.split_records import SplitParams
+
+PackedTree = tuple[Array, Array]  # a tree's nodes, as bytes, and its `Tree.routes`
+
+
+@dataclass(frozen=True)
+class TreeParams:
+    """How each tree is grown. Penalties and hessians count a row of the mean weight as one row."""
+
+    step_size: float
+    max_depth: int
+    max_bins: int
+    l1: float
+    l2: float | None  # None: chosen from the data
+    min_rows: int
+    min_hessian: float | None  # None: chosen from the data
+    min_gain: float  # as MLlib measures it
+    row_fraction: float
+    sampling: str  # "uniform" or "gradient"
+    feature_subset: str  # MLlib's `featureSubsetStrategy`
+    histogram_bits: int | None
+    seed: int
+
+
+class RowState(NamedTuple):
+    """What a fit holds of a worker's rows beside their bins. Each list has an array for each block."""
+
+    weights: Blocks  # float32, with 0 for validation rows; empty for all ones
+    margins: Blocks  # (outputs, rows)
+    derivatives: Blocks  # (outputs, 2, rows), weighted
+    packed: Blocks  # one output's derivatives, in fixed point
+    rows: Blocks  # the rows' numbers, in which each node is a span
+
+
+class TreeBuilder:
+    """A worker's side of adding a tree to the margins."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        data: BinnedRows,
+        state: RowState,
+        loss: Loss,
+        params: TreeParams,
+        label_scale: LabelScale,
+        threads: int,
+    ) -> None:
+        self._worker = worker
+        self._data = data
+        self._state = state
+        self._loss = loss
+        self._params = params
+        self._label_scale = label_scale
+        self._limits = limits.choose(data.stats, params.l2, params.min_hessian, loss.row_hessian)
+        self.bag = bagging.bag_for(data.stats, params.sampling, params.row_fraction)
+
+        # Exact sums travel as int32 already.
+        bits = None if params.histogram_bits == 32 else params.histogram_bits
+        self._quantized = bits is not None
+        counting = params.min_rows > 1
+        self._grower = Grower(worker, data, params.max_depth, counting, bits, threads)
+
+    def add_tree(self, output: int, odds: Odds, number: int, training: TrainingRows) -> PackedTree:
+        """Grow the tree for one output of round `number`, and add it to the margins."""
+        state = self._state
+        scale = odds.scale
+        split_params = self._split_params(output, scale, number)
+        nodes, sums, spans, routes = self._grow(output, odds, number, split_params)
+        is_leaf = nodes["feature"] < 0
+        in_bag = spans.compress(is_leaf, 1)
+        if self._quantized:
+            sums[is_leaf] = leaves.exact_sums(self._worker, state.rows, in_bag, state.packed)
+        gradients = sums[:, GRADIENT] * scale.gradient
+        hessians = sums[:, HESSIAN] * scale.hessian
+        new_leaves = Leaves(gradients[is_leaf], hessians[is_leaf], in_bag, split_params)
+        values = self._loss.leaf_values(new_leaves, training) * self._params.step_size
+        if not np.isfinite(values).all():
+            raise diverged(number)
+        nodes["cover"] = hessians
+        nodes["value"][is_leaf] = values
+        with self._worker.phase("partition"):
+            self._grower.add_tree(nodes, routes, spans, state.rows, (own[output] for own in state.margins))
+        return nodes.view(np.uint8), routes
+
+    def replay(self, output: int, tree: PackedTree) -> None:
+        """Add a tree of earlier workers to the margins."""
+        state = self._state
+        packed_nodes, routes = tree
+        nodes = packed_nodes.view(NODE)
+        for rows in state.rows:
+            rows[:] = np.arange(len(rows))
+        none_in_bag = np.zeros((len(state.rows), len(nodes), 2), np.int64)
+        self._grower.add_tree(nodes, routes, none_in_bag, state.rows, (own[output] for own in state.margins))
+
+    def _grow(self, output: int, odds: Odds, number: int, split_params: SplitParams) -> Tree:
+        """Choose the in-bag rows, and return their tree without the splits that gain less than `min_gain`."""
+        params = self._params
+        state = self._state
+        with self._worker.phase("gradients"):
+            in_bag = fill_bag(self.bag, self._data, state, output, odds, split_params.seed)
+        tree = self._grower.grow(state.rows, in_bag, state.packed, split_params)
+        if not params.min_gain:
+            return tree
+        least_gain = self._label_scale.scaled(params.min_gain, 2 * self._loss.gradient_power)
+        least_gain /= (self._loss.mllib_factor(number) * odds.scale.gradient) ** 2
+        blocks = zip(state.derivatives, state.weights, strict=True)
+        weights = (self.bag.weights_of(derivatives[output], odds, own) for derivatives, own in blocks)
+        return pruning.prune(self._worker, tree, state.rows, state.packed, weights, least_gain)
+
+    def _split_params(self, output: int, scale: FixedPointScale, number: int) -> SplitParams:
+        params = self._params
+        split_limits = self._limits[output]
+        if params.min_hessian is None:
+            split_limits = self._loss.default_limits(split_limits, self._data.stats, number)
+        width = max(1, self._data.stats.width)
+        return SplitParams(
+            gradient_unit=scale.gradient,
+            hessian_unit=scale.hessian,
+            l1=self._label_scale.scaled(params.l1, self._loss.gradient_power),
+            l2=split_limits.l2,
+            min_hessian=max(split_limits.min_hessian, scale.hessian / 2),
+            min_gradient=split_limits.min_gradient,
+            min_rows=params.min_rows,
+            noise=scale.noise,
+            mean_hessian=scale.mean_hessian,
+            width=width,
+            features_tried=_features_tried(params.feature_subset, width),
+            seed=seed_of(params.seed, number, output),
+            quantized=self._quantized,
+        )
+
+
+def fill_bag(bag: bagging.Bag, data: BinnedRows, state: RowState, output: int, odds: Odds, seed: int) -> list[int]:
+    """Choose each block's in-bag rows, and pack their derivatives. Return their numbers."""
+    counts = []
+    for block, targets in enumerate(data.targets):
+        held_out = np.empty(0, bool) if targets.validation is None else targets.validation
+        candidates = bagging.Candidates(state.derivatives[block][output], data.hashes[block], held_out)
+        counts.append(bag.fill(candidates, odds, seed, state.packed[block], state.rows[block]))
+    return counts
+
+
+def diverged(number: int) -> DivergedError:
+    """Return the error for a round whose numbers aren't finite."""
+    return DivergedError(f"training diverged in round {number}; lower stepSize, or raise regLambda")
+
+
+def _features_tried(strategy: str, width: int) -> int:
+    """Return how many features a node tries, by MLlib's `featureSubsetStrategy`."""
+    named = {
+        "auto": width,
+        "all": width,
+        "sqrt": math.isqrt(width - 1) + 1,
+        "log2": (width - 1).bit_length(),
+        "onethird": width / 3,
+    }
+    if strategy in named:
+        count = named[strategy]
+    elif strategy.isdigit():
+        count = int(strategy)
+    else:
+        count = float(strategy) * width
+    return max(1, min(width, math.ceil(count)))
