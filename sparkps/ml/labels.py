@@ -31,7 +31,10 @@ def target_columns(
     if validation:
         field = frame_columns.field_of(frame, validation, "validationIndicatorCol")
         columns["validation"] = frame_columns.flag(field, "validationIndicatorCol")
-    spec = LabelSpec(features, label.name, weight, validation, max_classes)
+    group = _optional_column(params, "groupCol")
+    if group:
+        columns["group"] = frame_columns.group_key(frame_columns.field_of(frame, group, "groupCol"))
+    spec = LabelSpec(features, label.name, weight, validation, max_classes, group=group)
     if max_classes:
         spec = replace(
             spec,
@@ -86,7 +89,8 @@ def param_that_needs_positive(params: SupervisedParams) -> str | None:
         return "thresholds"
     if params.hasParam("threshold") and params.getOrDefault("threshold") != 0.5:
         return "threshold"
-    return next((param for param in ("contributionsCol", "offsetCol") if params.getOrDefault(param)), None)
+    one_sided = filter(params.hasParam, ("contributionsCol", "offsetCol", "monotoneConstraints", "customLoss"))
+    return next(filter(params.getOrDefault, one_sided), None)
 
 
 def _metric_that_needs_positive(params: SupervisedParams) -> str | None:

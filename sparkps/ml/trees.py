@@ -1,91 +1,87 @@
 """Gradient-boosted tree estimators, and their models."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, ClassVar
 
-from pyspark.ml.linalg import SparseVector
+from pyspark.sql import DataFrame, SparkSession
 
+from sparkps.errors import require
+from sparkps.learn import formats
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.early_stopping import EarlyStopping
-from sparkps.learn.trees import inspection
-from sparkps.learn.trees.forest import Forest
-from sparkps.learn.trees.losses import loss_named
+from sparkps.learn.trees.losses import IDENTITY, LOSSES, Loss, loss_named
+from sparkps.learn.trees.losses.custom import Custom
+from sparkps.learn.trees.ranking import DEFAULT_METRIC, LambdaRank
 from sparkps.learn.trees.trainer import TreeTrainer
-from sparkps.ml.converters import choice, integer, number, only
+from sparkps.ml.converters import choice, integer, number, text
 from sparkps.ml.estimator import SupervisedEstimator
-from sparkps.ml.model import ClassifierModel, SupervisedModel
+from sparkps.ml.model import ClassifierModel
 from sparkps.ml.params import ClassifierParams, Option
+from sparkps.ml.ranking import RankingEvaluation, RankingSummary
 from sparkps.ml.signatures import document_params
+from sparkps.ml.tree_models import BoostedModel, LeafParams
 from sparkps.ml.tree_params import GrowthParams
+from sparkps.report.summary import TrainingSummary
+from sparkps.spark.fit import Fit
 
-__all__ = ["GBTClassificationModel", "GBTClassifier", "GBTRegressionModel", "GBTRegressor"]
+__all__ = [
+    "GBTClassificationModel",
+    "GBTClassifier",
+    "GBTRanker",
+    "GBTRankingModel",
+    "GBTRegressionModel",
+    "GBTRegressor",
+]
+
+_REGRESSION_LOSSES = ["squared", "absolute", "quantile", "huber", "poisson", "gamma", "tweedie"]
 
 
-class _GBTParams(GrowthParams):
+def _function(value: Callable[..., Any]) -> Callable[..., Any]:
+    require(callable(value), "it must be a function of the margins and the labels")
+    return value
+
+
+class _GBTParams(GrowthParams, LeafParams):
+    supportedFeatureSubsetStrategies: ClassVar[list[str]] = ["auto", "all", "onethird", "sqrt", "log2"]
+    supportedImpurities: ClassVar[list[str]] = ["variance"]
+
     maxIter = Option(
         100, integer(0), "the number of rounds; each adds a tree, or one for each of more than two classes"
     )
     validationTol = Option(0.0, number(), "a validation loss is better if it falls by this times max(loss, 0.01)")
-    leafCol = Option("", only(""), "not implemented")
 
     def _automatic(self) -> list[str]:
-        return ["validationTol"]
+        return [*super()._automatic(), "validationTol"]
 
 
 class _GBTClassifierParams(_GBTParams, ClassifierParams):
+    supportedLossTypes: ClassVar[list[str]] = ["logistic"]
+
     regLambda = Option(1.0, number(), "the L2 penalty on leaf values, at a mean weight of 1")
     lossType = Option("logistic", choice("logistic"), "logistic, which is softmax for more than two classes")
 
 
 class _GBTRegressorParams(_GBTParams):
-    regLambda = Option(None, number(), "the L2 penalty on leaf values, at a mean weight of 1: 5, or less for few rows")
-    lossType = Option("squared", choice("squared", "absolute", "quantile"), "squared, absolute or quantile")
+    supportedLossTypes: ClassVar[list[str]] = _REGRESSION_LOSSES
+
+    regLambda = Option(None, number(), "the L2 penalty on leaf values, at a mean weight of 1; set by the data")
+    lossType = Option("squared", choice(*_REGRESSION_LOSSES), ", ".join(_REGRESSION_LOSSES))
     quantileAlpha = Option(0.5, number(0, 1 - 1e-9, above=True), "the quantile that the quantile loss predicts")
+    huberDelta = Option(None, number(above=True), "the residual beyond which the huber loss is linear; set by the data")
+    variancePower = Option(1.5, number(1, 2), "of the tweedie loss: from 1, which is poisson, to 2, which is gamma")
 
 
-class _GBTModel(SupervisedModel):
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}: uid={self.uid}, numTrees={self.getNumTrees}, numFeatures={self.numFeatures}"
-
-    @property
-    def getNumTrees(self) -> int:
-        """The number of trees. It is a property, as in pyspark.ml."""
-        return len(self._forest.roots)
-
-    @property
-    def totalNumNodes(self) -> int:
-        """The number of splits and leaves in all trees."""
-        return len(self._forest.nodes)
-
-    @property
-    def featureImportances(self) -> SparseVector:
-        """Each feature's fraction of the gain of all splits."""
-        return SparseVector(self.numFeatures, self._forest.used, inspection.importances(self._forest))
-
-    @property
-    def importances(self) -> dict[str, float]:
-        """`featureImportances` by column name, greatest first. A vector's slots are listed only if they are used."""
-        features = self.predictor().features
-        fractions = dict.fromkeys(features.names if features.vector is None else (), 0.0)
-        fractions |= zip(self._forest.used.tolist(), inspection.importances(self._forest).tolist(), strict=True)
-        greatest_first = sorted(fractions, key=lambda feature: -fractions[feature])
-        return {features.name(feature): fractions[feature] for feature in greatest_first}
-
-    @property
-    def toDebugString(self) -> str:
-        """All trees as text, with thresholds and categories in the columns' own values."""
-        predictor = self.predictor()
-        lines = inspection.debug_lines(self._forest, predictor.features, list(predictor.learned))
-        return "\n".join([repr(self), *lines, ""])
-
-    @property
-    def _forest(self) -> Forest:
-        assert isinstance(self.trained.scorer, Forest)
-        return self.trained.scorer
+class _GBTRankerParams(_GBTParams):
+    groupCol = Option("group", text, "a column of any type; rows with the same value are ranked against each other")
+    regLambda = Option(None, number(), "the L2 penalty on leaf values, at a mean weight of 1: 1, or less for few rows")
+    gainType = Option("exponential", choice("exponential", "linear"), "exponential, for 2^label - 1, or linear")
+    truncationLevel = Option(30, integer(1), "training orders so many of each group's best rows against all others")
 
 
 @document_params()
-class GBTClassificationModel(_GBTClassifierParams, _GBTModel, ClassifierModel):
+class GBTClassificationModel(_GBTClassifierParams, BoostedModel, ClassifierModel):
     """A fitted `GBTClassifier`.
 
     `transform` adds each row's prediction, probabilities and margins, and with `contributionsCol` its SHAP
@@ -93,25 +89,81 @@ class GBTClassificationModel(_GBTClassifierParams, _GBTModel, ClassifierModel):
     classes, each round has one tree for each class.
     """
 
+    def evaluateEachIteration(self, dataset: DataFrame) -> list[float]:
+        """Return the loss on some rows after each round. As in MLlib, it is twice the log loss.
+
+        Args:
+            dataset: Rows with the features and the label.
+        """
+        return [2 * loss for loss in self._losses_by_round(dataset, loss_named("logistic", self.getOrDefault))]
+
 
 @document_params()
-class GBTRegressionModel(_GBTRegressorParams, _GBTModel):
+class GBTRegressionModel(_GBTRegressorParams, BoostedModel):
     """A fitted `GBTRegressor`.
 
     `transform` adds each row's prediction, and with `contributionsCol` its SHAP values. `importances` ranks
     the columns, and `toDebugString` shows the trees.
     """
 
+    def evaluateEachIteration(self, dataset: DataFrame, loss: str | None = None) -> list[float]:
+        """Return the mean loss on some rows after each round.
 
-class _GBTEstimator(_GBTParams, SupervisedEstimator):
+        Args:
+            dataset: Rows with the features and the label.
+            loss: A value of `lossType`, which by default is the model's own. "huber" needs `huberDelta`.
+        """
+        name = (loss or self.getOrDefault("lossType")).lower()
+        measurable = [each for each in _REGRESSION_LOSSES if LOSSES[each].link in (IDENTITY, self._forest.link)]
+        require(name in measurable, f"this model can be measured by {', '.join(measurable)}, not by {name!r}")
+        require(name != "huber" or self.getOrDefault("huberDelta"), "set huberDelta to measure the huber loss")
+        return self._losses_by_round(dataset, loss_named(name, self.getOrDefault))
+
+
+@document_params()
+class GBTRankingModel(_GBTRankerParams, BoostedModel):
+    """A fitted `GBTRanker`.
+
+    `transform` adds each row's score as its prediction, and needs no group. Within a group, a row with a greater score
+    belongs further up. Scores of different groups can't be compared.
+    """
+
+    summary: RankingSummary  # type: ignore[assignment]
+
+    def evaluate(self, dataset: DataFrame) -> RankingEvaluation:  # type: ignore[override]
+        """Return the model's quality on some rows, as in `evaluate(rows).ndcgAt(10)`.
+
+        Args:
+            dataset: Rows with the features, the label and the group.
+        """
+        return RankingEvaluation(self, dataset)
+
+
+class TreeEstimator(SupervisedEstimator):
+    """An estimator of trees, which are the same however the rows are partitioned."""
+
     _partition_invariant = True
     # A lone worker needs no exchange for a level, and those would take longer than so few rows do.
     _single_worker_max_bytes = 8 << 20
 
+
+class RankingEstimator(TreeEstimator):
+    """An estimator of trees whose workers need whole groups."""
+
+    def _scheme(self, fit: Fit) -> str:
+        return "group"
+
+    def _summarize(self, summary: TrainingSummary, model: Any, dataset: DataFrame) -> TrainingSummary:
+        return RankingSummary(summary, model, dataset)
+
+
+class _GBTEstimator(_GBTParams, TreeEstimator):
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
     def _trainer(self, spec: LabelSpec) -> TreeTrainer:
-        get = self.getOrDefault
-        params = self._tree_params(spec.features)
-        return TreeTrainer(spec, loss_named(get("lossType"), get), get("maxIter"), params, self._early_stopping())
+        rounds = self.getOrDefault("maxIter")
+        return TreeTrainer(spec, self._loss(), rounds, self._tree_params(spec.features), self._early_stopping())
 
     def _early_stopping(self) -> EarlyStopping:
         rule = replace(super()._early_stopping(), tolerance=self.getOrDefault("validationTol"))
@@ -123,8 +175,28 @@ class _GBTEstimator(_GBTParams, SupervisedEstimator):
         return rule
 
 
+class _RowLossEstimator(_GBTEstimator):
+    customLoss = Option(None, _function, "a function (margins, labels) -> (gradients, hessians), of numpy arrays")
+
+    def _loss(self) -> Loss:
+        get = self.getOrDefault
+        loss = loss_named(get("lossType"), get)
+        if get("customLoss") is None:
+            return loss
+        has_metric = get("evalMetric") or not get("validationIndicatorCol")
+        require(has_metric, "customLoss gives no value to validate by, so validationIndicatorCol needs evalMetric")
+        return Custom(get("customLoss"), loss)
+
+    def _saved(self, spark: SparkSession) -> formats.Saved:
+        require(
+            self.getOrDefault("customLoss") is None,
+            "an estimator with customLoss can't be saved, since a save holds no code; its fitted model can be",
+        )
+        return super()._saved(spark)
+
+
 @document_params()
-class GBTClassifier(_GBTClassifierParams, _GBTEstimator):
+class GBTClassifier(_GBTClassifierParams, _RowLossEstimator):
     """Gradient-boosted trees for two or more classes, grown from histograms with second-order steps.
 
     It takes the place of `pyspark.ml.classification.GBTClassifier`. It also learns from raw columns, with
@@ -146,8 +218,8 @@ class GBTClassifier(_GBTClassifierParams, _GBTEstimator):
 
 
 @document_params()
-class GBTRegressor(_GBTRegressorParams, _GBTEstimator):
-    """Gradient-boosted trees for the mean of a number, its median or another quantile.
+class GBTRegressor(_GBTRegressorParams, _RowLossEstimator):
+    """Gradient-boosted trees for the mean of a number or of a count, its median or another quantile.
 
     It takes the place of `pyspark.ml.regression.GBTRegressor`. It also learns from raw columns, with
     strings and missing values as they are. Unless `histogramBits` is 8 or 16, the trees are the same for
@@ -164,3 +236,30 @@ class GBTRegressor(_GBTRegressorParams, _GBTEstimator):
     """
 
     model_class = GBTRegressionModel
+
+
+@document_params()
+class GBTRanker(_GBTRankerParams, _GBTEstimator, RankingEstimator):
+    """Gradient-boosted trees that order the rows of each group, such as a query's results: LambdaMART on the NDCG.
+
+    A label is a level of relevance, from 0. The rows may come in any order and any partitioning. `fit` returns a
+    `GBTRankingModel`.
+
+    Examples:
+        >>> from sparkps.ml import GBTRanker
+        >>> results = spark.range(600).selectExpr("id div 6 as query", "id % 6 as matches", "id % 6 div 2 as relevance")
+        >>> model = GBTRanker(featuresCols=["matches"], labelCol="relevance", groupCol="query", maxIter=10).fit(results)
+        >>> model.predict({"matches": 5}) > model.predict({"matches": 2})
+        True
+    """
+
+    model_class = GBTRankingModel
+
+    def _loss(self) -> Loss:
+        get = self.getOrDefault
+        require(get("groupCol"), "a ranker needs groupCol")
+        return LambdaRank(get("truncationLevel"), exponential=get("gainType") == "exponential")
+
+    def _early_stopping(self) -> EarlyStopping:
+        rule = super()._early_stopping()
+        return replace(rule, metric=rule.metric or DEFAULT_METRIC)

@@ -1,6 +1,7 @@
 """Running the trainers on threads, so that tests of what they learn need no JVM."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,8 @@ def fit(
     placement="driver",
     memory=None,
     batch_rows=None,
+    offsets=None,
+    groups=None,
     **options,
 ):
     """Return the predictor and the history. `x` is a pandas frame of raw columns, or a matrix."""
@@ -40,22 +43,34 @@ def fit(
     if weights is not None:
         table = table.append_column("weight", pa.array(weights))
         spec = replace(spec, weight="weight")
+    if offsets is not None:
+        table = table.append_column("offset", pa.array(offsets))
+        spec = replace(spec, features=replace(features, offset="offset"))
+    if estimator._max_classes:
+        spec = replace(spec, class_weight=estimator.getClassWeight())
     if validation is not None:
+        estimator = estimator.copy().setParams(validationIndicatorCol="validation")
         table = table.append_column("validation", pa.array(validation))
         spec = replace(spec, validation="validation")
 
     if batch_rows:
         table = pa.Table.from_batches(table.to_batches(batch_rows))
+    if groups is not None:  # As Spark does for a ranker, give each worker whole groups.
+        spec = replace(spec, group="group")
+        table = table.append_column("group", pa.array(groups, pa.int64())).sort_by("group")
+        owners = table["group"].fill_null(0).to_numpy() % workers
+        table = [table.filter(owners == rank).to_batches(batch_rows) for rank in range(workers)]
 
     def train(spec):
         with ps.ParameterStore(placement=placement, num_shards=shards, settings={"workerMemory": memory}) as store:
             training = estimator._trainer(spec).start(store, Resources(threads))
-            return training.collect(store.run(table, training.work, workers, estimator._consistency(), **options))
+            work = training.work if groups is None else lambda worker, parts: training.work(worker, chain(*parts))
+            return training.collect(store.run(table, work, workers, estimator._consistency(), **options))
 
     try:
         return train(spec)
     except PrecisionError:
-        return train(replace(spec, features=replace(features, precise=True)))
+        return train(replace(spec, features=replace(spec.features, precise=True)))
 
 
 def _features_of(x):

@@ -43,8 +43,20 @@ class LabelScale(NamedTuple):
             raise DataError(f"column {label!r} has labels whose differences are beyond float64; scale it down")
 
 
-def scale_labels(worker: Worker, blocks: SpillList[Targets]) -> LabelScale:
-    """Agree on a scale with the other workers, and divide the labels by it in place."""
+def scale_labels(worker: Worker, blocks: SpillList[Targets], label: str) -> LabelScale:
+    """Agree on a scale with the other workers, and divide the labels by it in place.
+
+    The loss depends on the residuals alone, so any offsets are moved into the labels first.
+    """
+    for targets in blocks:
+        if targets.offsets is not None:
+            with np.errstate(over="ignore"):
+                np.subtract(targets.labels, targets.offsets, out=targets.labels)
+            targets.offsets[:] = 0
+            if not np.isfinite(targets.labels).all():
+                raise DataError(
+                    f"column {label!r} differs from its offsets by more than float64 holds; scale both down"
+                )
     own = np.max([_extremes(targets) for targets in blocks], axis=0)
     largest, negated_least, greatest = worker.combine(_greatest, [own])[0]
     _, largest_exponent = np.frexp(largest)

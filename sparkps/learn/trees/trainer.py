@@ -8,7 +8,7 @@ workers replay those trees to get their margins back.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -17,24 +17,27 @@ from sparkps.client.worker import Worker
 from sparkps.errors import LimitError
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.early_stopping import BEST_ROUND, BestRound, EarlyStopping
+from sparkps.learn.metrics import METRICS
 from sparkps.learn.predictor import Predictor
 from sparkps.learn.resume_log import ResumeLog
 from sparkps.learn.trainer import Resources, Training
 from sparkps.learn.trees import assembly, loading, warm_up
-from sparkps.learn.trees.booster import Booster, Round
+from sparkps.learn.trees.booster import Booster, Round, RowBooster, Task
 from sparkps.learn.trees.builder import PackedTree, TreeParams
 from sparkps.learn.trees.label_scale import LabelScale, scale_labels
 from sparkps.learn.trees.loading import BinnedRows
-from sparkps.learn.trees.losses import Loss
+from sparkps.learn.trees.losses import Loss, RowLoss
+from sparkps.learn.trees.ranking import LambdaRank, RankingBooster, with_whole_groups
 
 _MAX_ROWS = 2**31
+History = dict[str, list[float]]
 
 
 class Boosted(NamedTuple):
     """The result of a fit: the model, and each round's losses by name."""
 
     predictor: Predictor
-    history: dict[str, list[float]]
+    history: History
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,8 @@ class TreeTrainer:
         """Train on this worker's rows. Only worker 0 returns the result."""
         worker.resume()
         data = self._load(worker, source)
-        scale = scale_labels(worker, data.targets) if self.loss.scales_labels else LabelScale()
-        booster = Booster(worker, data, self.loss.for_dataset(data.stats), self.params, scale, self.threads)
+        scale = scale_labels(worker, data.targets, self.label_spec.label) if self.loss.scales_labels else LabelScale()
+        booster = self._booster(worker, data, scale)
         trees, history = self._boost(worker, booster, scale)
         nodes = assembly.nodes_of(trees)
         scale.restore_model(nodes, booster.base, 2 * self.loss.gradient_power, self.label_spec.label)
@@ -75,41 +78,50 @@ class TreeTrainer:
         return results[0]
 
     def _load(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> BinnedRows:
+        if self.label_spec.group:
+            source = with_whole_groups(source)
         data = loading.load(worker, source, self.label_spec, self.params.max_bins, self.params.row_fraction < 1)
         if data.stats.rows > _MAX_ROWS:
             raise LimitError(f"trees train on at most {_MAX_ROWS:,} rows, not {data.stats.rows:,}; sample the rows")
         for targets in data.targets:
             self.loss.check_labels(targets.labels, self.label_spec.label)
+            if targets.offsets is not None:
+                self.loss.check_offsets(targets.offsets, str(self.label_spec.features.offset))
         return data
 
-    def _boost(
-        self, worker: Worker, booster: Booster, scale: LabelScale
-    ) -> tuple[list[PackedTree], dict[str, list[float]]]:
-        """Run the rounds. Return the trees up to the best round, in the unit of training, and all rounds' losses."""
+    def _booster(self, worker: Worker, data: BinnedRows, scale: LabelScale) -> Booster[Any]:
+        spec = self.label_spec
+        loss = self.loss.for_dataset(data.stats)
+        task = Task(self.params, spec.label, scale, self.stopping.metric, self.threads)
+        if isinstance(loss, RowLoss):
+            return RowBooster(worker, data, loss, task)
+        assert isinstance(loss, LambdaRank)
+        return RankingBooster(worker, data, loss, task, str(spec.group))
+
+    def _boost(self, worker: Worker, booster: Booster[Any], scale: LabelScale) -> tuple[list[PackedTree], History]:
+        """Run the rounds. Return the trees that the model keeps, in the unit of training, and all rounds' figures."""
         log = ResumeLog(worker, "round", shared=True)
-        power = self.loss.value_power
-        loss_floor = scale.scaled(self.loss.tolerance_floor, power)
-        history: dict[str, list[float]] = {"loss": []}
+        rule = self.stopping
+        loss_power = self.loss.value_power
+        power = METRICS[rule.metric].power if rule.metric in METRICS else loss_power
+        best = BestRound(rule, scale.scaled(self.loss.tolerance_floor, power))
+        history: History = {"loss": []}
         trees: list[PackedTree] = []
-        best = BestRound(self.stopping, loss_floor)
         for number in range(1, self.rounds + 1):
             new_trees, training, validation = _run_or_replay(worker, booster, log, number)
             trees += new_trees
-            history["loss"].append(scale.restored(training, power))
-            rows = number * booster.size
-            worker.report(done=number, total=self.rounds, loss=history["loss"][-1], rows=rows)
-            if validation is None:
-                continue
-            history.setdefault("validation loss", []).append(scale.restored(validation, power))
-            best.add(validation)
-            if best.ends_fit:
-                break
-        if best.number:
-            history[BEST_ROUND] = [best.number]
-        return trees[: (best.number or self.rounds) * len(booster.base)], history
+            history["loss"].append(scale.restored(training, loss_power))
+            worker.report(done=number, total=self.rounds, loss=history["loss"][-1], rows=number * booster.size)
+            if validation is not None:
+                history.setdefault(rule.curve, []).append(scale.restored(validation, power))
+                best.add(validation)
+                history[BEST_ROUND] = [best.number]
+                if best.ends_fit:
+                    break
+        return trees[: best.number * len(booster.base)] if best.number and rule.keeps_best else trees, history
 
 
-def _run_or_replay(worker: Worker, booster: Booster, log: ResumeLog, number: int) -> Round:
+def _run_or_replay(worker: Worker, booster: Booster[Any], log: ResumeLog, number: int) -> Round:
     """Run a round and commit it, or replay it if earlier workers have."""
     committed = log.take(number)
     if committed is not None:

@@ -137,6 +137,15 @@ def flag(field: T.StructField, role: str) -> Column:
     return column(field.name)
 
 
+def group_key(field: T.StructField) -> Column:
+    """Return a 64-bit hash of a column of any type, and null for a null."""
+    values = column(field.name)
+    is_nested = not isinstance(field.dataType, T.AtomicType) or "variant" in field.dataType.simpleString()
+    # Spark's own hash skips the nulls within a value, and refuses maps.
+    hashable = F.to_json(F.struct(values)) if is_nested else values
+    return F.when(values.isNotNull(), F.xxhash64(hashable))
+
+
 def sentences(field: T.StructField, role: str) -> Column:
     """Return a column that must hold arrays of strings, or nothing but nulls."""
     data_type = field.dataType

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
 _BY_POSITION = ("contiguous", "round_robin", "random", "overlap")
-PARTITIONINGS = ("whole", "keep", "coalesce", "hash", "deal", *_BY_POSITION)
+PARTITIONINGS = ("whole", "keep", "coalesce", "hash", "group", "deal", *_BY_POSITION)
 _PARTITION_BITS = 33  # `monotonically_increasing_id` is the partition's index, then this many bits that count its rows
 _KEYS_A_WORKER = 64  # Among so many keys for each partition, Spark's hash all but certainly sends one there.
 
@@ -33,6 +33,7 @@ def for_workers(data: Any, workers: int, scheme: str, *, order_column: str | Non
     - "coalesce": as with "keep", or several whole partitions where that spares a shuffle. Which ones depends on where
       they are stored.
     - "hash": the rows that the hash of their values sends there.
+    - "group": the rows that the hash of their column "group" sends there, sorted by that column.
     - "deal": an even part of every partition.
     - "contiguous": one of equal blocks of the rows.
     - "round_robin": every n-th row.
@@ -49,6 +50,8 @@ def for_workers(data: Any, workers: int, scheme: str, *, order_column: str | Non
         return data.repartition(workers)  # Spark deals each partition's rows out in the order of their hashes.
     if scheme == "hash":
         return _by_hash(data, workers)
+    if scheme == "group":
+        return data.repartition(workers, "group").sortWithinPartitions("group")
     if scheme in _BY_POSITION:
         return _by_position(data, workers, scheme, order_column, seed)
     partitions = spark_internals.known_partitions(data)

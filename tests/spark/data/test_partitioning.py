@@ -21,7 +21,7 @@ def by_worker(frame, order="id"):
     return [[row.id for row in found if row.worker == worker] for worker in range(frame.rdd.getNumPartitions())]
 
 
-@pytest.mark.parametrize("scheme", sorted(set(PARTITIONINGS) - {"overlap"}))
+@pytest.mark.parametrize("scheme", sorted(set(PARTITIONINGS) - {"overlap", "group"}))
 def test_each_row_goes_to_one_worker(rows, scheme):
     frame = for_workers(rows, 3, scheme)
     parts = by_worker(frame)
