@@ -25,6 +25,7 @@ class Coordinates(NamedTuple):
     magnitudes: ByKey = NO_VALUES
     centres: ByKey = NO_VALUES
     narrow: Array = NO_VALUES.keys  # the centred keys that vary little about their centres
+    baseline: ByKey = NO_VALUES  # the usual mean of each number that most rows have, in the user's units
 
     @property
     def linked_keys(self) -> Array:
@@ -111,8 +112,17 @@ def condition(worker: Worker, examples: LabeledRows, features: Features, centre:
 
     centres = ByKey(ranges.keys[: ranges.centred], ranges.centre[: ranges.centred])
     narrow = (ranges.spread > 0) & (ranges.spread < scaling.NARROW * np.abs(ranges.centre))
-    coordinates = Coordinates(raw_columns, magnitudes, centres, ranges.keys[narrow])
+    coordinates = Coordinates(
+        raw_columns, magnitudes, centres, ranges.keys[narrow], _baseline(measured, magnitudes, raw_columns)
+    )
     return Conditioned(examples._replace(sections=sections), coordinates, unusual, uneven=True, ranges=ranges)
+
+
+def _baseline(ranges: scaling.Ranges, magnitudes: ByKey, raw_columns: int) -> ByKey:
+    """Return the centres of a vector's slots or of the raw numbers, in the user's units."""
+    keys = ranges.keys[: ranges.centred]
+    centres = ByKey(keys, ranges.centre[: ranges.centred] * magnitudes.at(keys, 1.0))
+    return centres.where((keys >= 0) & (keys < raw_columns)) if raw_columns else centres
 
 
 def _may_be_uneven(rows: Rows, features: Features) -> bool:

@@ -33,21 +33,28 @@ def keyed_rows(chunk: Chunk, features: Features, codes: bool, id_columns: Contai
                 "columns as featuresCols, where a missing value is a value of its own"
             )
         return chunk.numbers
+    rows, _ = raw_entries(chunk, features, codes, id_columns)
+    return rows
+
+
+def raw_entries(chunk: Chunk, features: Features, codes: bool, id_columns: Container[int]) -> tuple[Rows, Array]:
+    """Return the `keyed_rows` of raw columns, which all have the same length, and the column of each entry in a row."""
     size = chunk.numbers.size
-    entries = []  # pairs of a key and a value for every row
+    entries = []  # a column, and a key and a value for every row
     for column, name in features.names.items():
         if column in chunk.text:
-            entries.append((text_keys(chunk.text[column], column), np.ones(size, chunk.numbers.values.dtype)))
+            entries.append((column, text_keys(chunk.text[column], column), np.ones(size, chunk.numbers.values.dtype)))
             continue
         numbers = np.ascontiguousarray(chunk.matrix[:, column])
         if np.isinf(numbers).any():
             raise DataError(f"column {name!r} has an infinite value; make it null or drop the row")
-        entries += _number_entries(numbers, column, chunk.width)
+        own = list(_number_entries(numbers, column, chunk.width))
         if codes:
-            entries += _code_entries(numbers, column, chunk.width, column in id_columns)
-    keys, values = zip(*entries, strict=True)
+            own += _code_entries(numbers, column, chunk.width, column in id_columns)
+        entries += [(column, keys, values) for keys, values in own]
+    columns, keys, values = zip(*entries, strict=True)
     offsets = np.arange(size + 1) * len(entries)
-    return Rows(offsets, np.column_stack(keys).reshape(-1), np.column_stack(values).reshape(-1))
+    return Rows(offsets, np.column_stack(keys).reshape(-1), np.column_stack(values).reshape(-1)), np.array(columns)
 
 
 def _number_entries(numbers: Array, column: int, width: int) -> Iterator[tuple[Array, Array]]:

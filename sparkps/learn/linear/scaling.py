@@ -39,6 +39,19 @@ class ByKey(NamedTuple):
         order = np.argsort(keys)
         return ByKey(keys[order], values[order])
 
+    @staticmethod
+    def from_json(pairs: list[Any]) -> "ByKey":
+        """Read what `to_json` wrote."""
+        return ByKey(np.array([key for key, _ in pairs], np.int64), np.array([value for _, value in pairs], np.float64))
+
+    def to_json(self) -> list[tuple[int, float]]:
+        """Return pairs of a key and its number."""
+        return list(zip(self.keys.tolist(), self.values.tolist(), strict=True))
+
+    def where(self, kept: Array) -> "ByKey":
+        """Return the keys for which `kept` is true, with their numbers."""
+        return ByKey(self.keys[kept], self.values[kept])
+
     def at(self, keys: Array, others: float | Array) -> Any:
         """Return the numbers of `keys`. Those that have none take `others`, a number or an array."""
         if not len(self.keys):
@@ -262,6 +275,13 @@ def centre(rows: Rows, ranges: Ranges) -> tuple[Rows, Array]:
         indices = index.find(rows.keys[rows.offsets[first] : rows.offsets[last]])
         _centre_sparse(rows, first, last, indices, ranges, result, far)
     return Rows(result.offsets, result.keys[: result.entries], result.values[: result.entries]), far
+
+
+def less_centres(rows: Rows, centres: ByKey) -> Rows:
+    """Return rows with explicit keys and values, among them all those of `centres`, which are taken from the values."""
+    unlimited = np.full(len(centres.keys), np.inf)
+    centred, _ = centre(rows.take(np.arange(rows.size)), Ranges(*centres, unlimited, unlimited, len(unlimited)))
+    return centred
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,16 @@ from sparkps.kernels.algebra import product
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.reader import read_chunk
 from sparkps.learn.data.rows import Rows, key_at, value_at
-from sparkps.learn.linear import scaling
+from sparkps.learn.linear import contributions, scaling
 from sparkps.learn.linear.entries import keyed_rows
 from sparkps.learn.linear.names import NO_NAMES
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.part_files import KEY, PartFiles
 from sparkps.learn.predictor import Scorer
 from sparkps.learn.row_source import Gathered, MemoryRows, PartFileRows, RowSource
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 COEFFICIENT = "coefficient"  # the name of the saved column
 _AHEAD = 64  # how many entries early a kernel prefetches
@@ -33,6 +36,9 @@ class LinearScorer(Scorer):
 
     kind = "linear"
     codes = False  # whether whole numbers have keys of their own
+    centres = NO_VALUES  # which are taken from some keys' values first
+    baseline = NO_VALUES  # the row from which contributions count, once `centres` are taken from it
+    scale = 1.0  # of the errors, which a Huber regression fits; no prediction depends on it
 
     def __init__(self, rows: RowSource, intercepts: Array, names: pa.Table = NO_NAMES) -> None:
         self.rows = rows
@@ -74,6 +80,13 @@ class LinearScorer(Scorer):
         if isinstance(self.rows, MemoryRows) and self.rows.width == 1 and not self.codes:
             return self._single_margins(self.rows, batch, features)
         return self._margins_of(self._entries(batch, features))
+
+    def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
+        """Return the Shapley values of a batch's rows, against the `baseline`."""
+        chunk = read_chunk(batch, features)
+        entries = contributions.entries_of(chunk, features, self.codes, self.centres, self.baseline)
+        (biases,) = self._margins_of(Rows(np.array([0, len(self.baseline.keys)]), *self.baseline))
+        return contributions.shapley_values(entries, self.rows, biases, chunk.width)
 
     def rows_of(self, keys: Array) -> Array:
         """Return the coefficients of these keys."""
@@ -132,6 +145,10 @@ class LinearScorer(Scorer):
     def to_tables(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         """Return the saved fields and tables. Part files take the place of the tables."""
         fields = {"intercept": self.intercepts.squeeze().tolist()}
+        if len(self.baseline.keys):
+            fields["baseline"] = self.baseline.to_json()
+        if self.scale != 1:
+            fields["scale"] = self.scale
         if self.parts:
             return fields | {"columns": self.rows.width}, {}
         rows = self.coefficients.ravel() if self.rows.width == 1 else as_fixed_lists(self.coefficients)
@@ -156,7 +173,12 @@ class LinearScorer(Scorer):
 
     @classmethod
     def _from_fields(cls, fields: dict[str, Any], rows: RowSource, names: pa.Table) -> "LinearScorer":
-        return cls(rows, _intercepts_in(fields), names)
+        scorer = cls(rows, np.array(fields["intercept"], np.float64, ndmin=1), names)
+        if fields.get("centres"):
+            scorer = CentredFactorScorer(rows, scorer.intercepts, names, ByKey.from_json(fields["centres"]))
+        scorer.baseline = ByKey.from_json(fields.get("baseline", []))
+        scorer.scale = fields.get("scale", 1.0)
+        return scorer
 
     @property
     def _all_rows(self) -> MemoryRows:
@@ -233,17 +255,9 @@ class FactorScorer(LinearScorer):
         gains[:, 0] += _factor_dots(gains, self.rows_of(others))
         return gains
 
-    @classmethod
-    def _from_fields(cls, fields: dict[str, Any], rows: RowSource, names: pa.Table) -> LinearScorer:
-        if not fields.get("centres"):
-            return FactorScorer(rows, _intercepts_in(fields), names)
-        keys, values = zip(*fields["centres"], strict=True)
-        centres = ByKey(np.array(keys, np.int64), np.array(values, np.float64))
-        return CentredFactorScorer(rows, _intercepts_in(fields), names, centres)
-
     def _sums(self, run: Gathered, values: Array) -> Array:
         sums = np.empty(len(run.offsets) - 1)
-        _pair_rows(Rows(run.offsets, run.indices, values), run.rows.values, np.empty(run.rows.width), sums)
+        pair_rows(Rows(run.offsets, run.indices, values), run.rows.values, np.empty(run.rows.width), sums)
         return sums[:, None]
 
     def _with_moved_values(self, keys: Array, offsets: Array) -> LinearScorer:
@@ -283,15 +297,11 @@ class CentredFactorScorer(FactorScorer):
     def to_tables(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         """Return the saved fields, with the centres, and the tables."""
         fields, tables = super().to_tables()
-        pairs = list(zip(self.centres.keys.tolist(), self.centres.values.tolist(), strict=True))
-        return fields | {"centres": pairs}, tables
+        return fields | {"centres": self.centres.to_json()}, tables
 
     def _entries(self, batch: pa.RecordBatch, features: Features) -> Rows:
         rows = keyed_rows(read_chunk(batch, features), features, self.codes, features.names)
-        unlimited = np.full(len(self.centres.keys), np.inf)
-        ranges = scaling.Ranges(*self.centres, unlimited, unlimited, len(unlimited))
-        centred, _ = scaling.centre(rows.take(np.arange(rows.size)), ranges)
-        return centred
+        return scaling.less_centres(rows, self.centres)
 
     def _shifted_keys(self, features: Features) -> Array:
         return np.union1d(super()._shifted_keys(features), self.centres.keys)
@@ -299,10 +309,6 @@ class CentredFactorScorer(FactorScorer):
 
 def _raw_columns(features: Features) -> int:
     return 0 if features.vector else len(features.names)
-
-
-def _intercepts_in(fields: dict[str, Any]) -> Array:
-    return np.array(fields["intercept"], np.float64, ndmin=1)
 
 
 def _factor_dots(first: Array, second: Array) -> Array:
@@ -326,7 +332,7 @@ def _dot_rows(rows: Rows, weights: Array, intercept: float, margins: Array) -> N
 
 
 @kernel
-def _pair_rows(rows: Rows, coefficients: Array, sums: Array, margins: Array) -> None:
+def pair_rows(rows: Rows, coefficients: Array, sums: Array, margins: Array) -> None:
     """Set each row's margin in a factorization machine, without the intercept. `rows.keys` are indices, or -1.
 
     Each entry pairs with the sum of those before it, so no large value is squared.
@@ -339,7 +345,7 @@ def _pair_rows(rows: Rows, coefficients: Array, sums: Array, margins: Array) -> 
             if k + _AHEAD < len(rows.keys):
                 prefetch(coefficients, rows.keys[k + _AHEAD])
             index = rows.keys[k]
-            value = rows.values[k]
+            value = value_at(rows, k)
             if index >= 0:
                 pairs = coefficients[index, 0] * value
                 for c in range(1, len(sums)):

@@ -129,6 +129,8 @@ class LinearTrainer:
             scorer.names = merge_names(names, scorer.keys)
         if len(centres.keys):
             scorer = CentredFactorScorer(scorer.rows, scorer.intercepts, scorer.names, centres)
+        baseline = agreed.plan.coordinates.baseline
+        scorer.baseline = baseline.where(~np.isin(baseline.keys, centres.keys))
         curves = {"loss": agreed.history}
         if self.objective.reg_param is None:
             curves[CHOSEN_PENALTY] = [plan.reg_param]
