@@ -75,7 +75,7 @@ class _GBTRegressorParams(_GBTParams):
 
 class _GBTRankerParams(_GBTParams):
     groupCol = Option("group", text, "a column of any type; rows with the same value are ranked against each other")
-    regLambda = Option(None, number(), "the L2 penalty on leaf values, at a mean weight of 1: 1, or less for few rows")
+    regLambda = Option(1.0, number(), "the L2 penalty on leaf values, at a mean weight of 1")
     gainType = Option("exponential", choice("exponential", "linear"), "exponential, for 2^label - 1, or linear")
     truncationLevel = Option(30, integer(1), "training orders so many of each group's best rows against all others")
 

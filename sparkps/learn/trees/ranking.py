@@ -26,7 +26,6 @@ from sparkps.learn.trees.losses import Loss, TrainingRows
 DEFAULT_METRIC = "ndcg@10"
 GREATEST_LABEL = 31  # with exponential gains
 _GREATEST_GAIN = 1e30
-_ROW_HESSIAN = 0.2  # about that of the rows that matter
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,6 @@ class LambdaRank(Loss):
     depth: int = 30  # A pair counts if one of its rows has one of so many ranks, so the work is linear in the rows.
     exponential: bool = True  # whether a label's gain is 2^label - 1, or else the label
     by_gain: bool = True  # whether pairs are weighted at all
-
-    @property
-    def row_hessian(self) -> float:
-        """A figure that suits most data, since each group's derivatives are normalized."""
-        return _ROW_HESSIAN
 
     def first_guess(self, rows: TrainingRows) -> Array:
         """Return 0, since only differences of scores count."""
