@@ -1,0 +1,1 @@
+"""Generalized linear models: their families and links, and their trainer."""
