@@ -1,7 +1,7 @@
 """Building one tree from a round's derivatives: its bag of rows, its splits, and the values of its leaves."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,23 +10,29 @@ from sparkps.client.worker import Worker
 from sparkps.errors import DivergedError
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
-from sparkps.learn.trees import bagging, leaves, limits, pruning
+from sparkps.learn.trees import bagging, leaves, limits, monotone, pruning
 from sparkps.learn.trees.bagging import Odds
+from sparkps.learn.trees.constraints import UNCONSTRAINED, Constraints
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN, FixedPointScale
 from sparkps.learn.trees.forest import NODE
 from sparkps.learn.trees.grower import Grower, Tree
+from sparkps.learn.trees.growth_order import order_for
 from sparkps.learn.trees.label_scale import LabelScale
 from sparkps.learn.trees.leaves import Blocks, Leaves
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import Loss, TrainingRows
-from sparkps.learn.trees.split_records import SplitParams
+from sparkps.learn.trees.owned_features import OwnedFeatures
+from sparkps.learn.trees.split_records import ROUTE_BINS, SplitParams
 
 PackedTree = tuple[Array, Array]  # a tree's nodes, as bytes, and its `Tree.routes`
 
 
 @dataclass(frozen=True)
 class TreeParams:
-    """How each tree is grown. Penalties and hessians count a row of the mean weight as one row."""
+    """How each tree is grown. Penalties and hessians count a row of the mean weight as one row.
+
+    With `absolute_penalties`, the given `l1`, `l2`, `min_hessian` and `min_split_loss` count in the user's own weights.
+    """
 
     step_size: float
     max_depth: int
@@ -41,6 +47,27 @@ class TreeParams:
     feature_subset: str  # MLlib's `featureSubsetStrategy`
     histogram_bits: int | None
     seed: int
+    tree_feature_rate: float = 1.0  # XGBoost's `colsample_bytree`
+    level_feature_rate: float = 1.0  # its `colsample_bylevel`
+    min_split_loss: float = 0.0  # its `gamma`
+    max_step: float | None = None  # its `max_delta_step`, with 0 for no limit; None: the loss's own
+    absolute_penalties: bool = False
+    max_leaves: int | None = None
+    depth_wise: bool = False  # whether `max_leaves` is spent level by level, and not on the greatest gains
+    constraints: Constraints = UNCONSTRAINED
+
+    def at_mean_weight(self, mean_weight: float) -> "TreeParams":
+        """Return the same params for weights that have been divided by their mean."""
+        if not self.absolute_penalties:
+            return self
+        return replace(
+            self,
+            l1=self.l1 / mean_weight,
+            l2=self.l2 and self.l2 / mean_weight,
+            min_hessian=self.min_hessian and self.min_hessian / mean_weight,
+            min_split_loss=self.min_split_loss / mean_weight,
+            absolute_penalties=False,
+        )
 
 
 class RowState(NamedTuple):
@@ -66,6 +93,8 @@ class TreeBuilder:
         label_scale: LabelScale,
         threads: int,
     ) -> None:
+        params.constraints.check(data.stats)
+        params = params.at_mean_weight(data.stats.mean_weight)
         self._worker = worker
         self._data = data
         self._state = state
@@ -74,12 +103,16 @@ class TreeBuilder:
         self._label_scale = label_scale
         self._limits = limits.choose(data.stats, params.l2, params.min_hessian, loss.row_hessian)
         self.bag = bagging.bag_for(data.stats, params.sampling, params.row_fraction)
+        max_step = loss.max_step if params.max_step is None else params.max_step
+        self._max_step = label_scale.scaled(max_step or math.inf, 1)
 
         # Exact sums travel as int32 already.
         bits = None if params.histogram_bits == 32 else params.histogram_bits
         self._quantized = bits is not None
         counting = params.min_rows > 1
-        self._grower = Grower(worker, data, params.max_depth, counting, bits, threads)
+        order = order_for(params.max_depth, params.max_leaves, params.depth_wise, data.bin_mapper.bins)
+        self._features = OwnedFeatures.of(data.bin_mapper, params.constraints)
+        self._grower = Grower(worker, data, self._features, order, counting, bits, threads)
 
     def add_tree(self, output: int, odds: Odds, number: int, training: TrainingRows) -> PackedTree:
         """Grow the tree for one output of round `number`, and add it to the margins."""
@@ -94,11 +127,11 @@ class TreeBuilder:
         gradients = sums[:, GRADIENT] * scale.gradient
         hessians = sums[:, HESSIAN] * scale.hessian
         new_leaves = Leaves(gradients[is_leaf], hessians[is_leaf], in_bag, split_params)
-        values = self._loss.leaf_values(new_leaves, training) * self._params.step_size
+        values = self._loss.leaf_values(new_leaves, training)
         if not np.isfinite(values).all():
             raise diverged(number)
         nodes["cover"] = hessians
-        nodes["value"][is_leaf] = values
+        nodes["value"][is_leaf] = self._constrained(nodes, new_leaves, values) * self._params.step_size
         with self._worker.phase("partition"):
             self._grower.add_tree(nodes, routes, spans, state.rows, (own[output] for own in state.margins))
         return nodes.view(np.uint8), routes
@@ -113,13 +146,21 @@ class TreeBuilder:
         none_in_bag = np.zeros((len(state.rows), len(nodes), 2), np.int64)
         self._grower.add_tree(nodes, routes, none_in_bag, state.rows, (own[output] for own in state.margins))
 
+    def _constrained(self, nodes: Array, new_leaves: Leaves, values: Array) -> Array:
+        """Return the nearest values for the leaves that obey the monotone constraints and `max_step`."""
+        if self._params.constraints.is_monotone and len(nodes) > 1:
+            features = self._features
+            directions = features.directions[features.features.searchsorted(nodes["feature"])] * (nodes["left"] > 0)
+            values = monotone.enforce(nodes, directions, new_leaves.hessians + new_leaves.params.l2, values)
+        return values.clip(-self._max_step, self._max_step) if self._max_step < math.inf else values
+
     def _grow(self, output: int, odds: Odds, number: int, split_params: SplitParams) -> Tree:
         """Choose the in-bag rows, and return their tree without the splits that gain less than `min_gain`."""
         params = self._params
         state = self._state
         with self._worker.phase("gradients"):
             in_bag = fill_bag(self.bag, self._data, state, output, odds, split_params.seed)
-        tree = self._grower.grow(state.rows, in_bag, state.packed, split_params)
+        tree = self._grower.grow(state.rows, in_bag, state.packed, split_params, np.empty((0, ROUTE_BINS)))
         if not params.min_gain:
             return tree
         least_gain = self._label_scale.scaled(params.min_gain, 2 * self._loss.gradient_power)
@@ -134,6 +175,10 @@ class TreeBuilder:
         if params.min_hessian is None:
             split_limits = self._loss.default_limits(split_limits, self._data.stats, number)
         width = max(1, self._data.stats.width)
+        tree_features = _floor_of(params.tree_feature_rate, width)
+        level_features = _floor_of(params.level_feature_rate, tree_features)
+        # A gradient that is only a sign says nothing of the size of a step.
+        steps_are_known = self._loss.gradient_power > 0 or not self._loss.scales_labels
         return SplitParams(
             gradient_unit=scale.gradient,
             hessian_unit=scale.hessian,
@@ -142,10 +187,14 @@ class TreeBuilder:
             min_hessian=max(split_limits.min_hessian, scale.hessian / 2),
             min_gradient=split_limits.min_gradient,
             min_rows=params.min_rows,
+            min_gain=self._label_scale.scaled(params.min_split_loss, 2 * self._loss.gradient_power),
+            max_step=self._max_step if steps_are_known else math.inf,
             noise=scale.noise,
             mean_hessian=scale.mean_hessian,
             width=width,
-            features_tried=_features_tried(params.feature_subset, width),
+            tree_features=tree_features,
+            level_features=level_features,
+            node_features=_features_tried(params.feature_subset, level_features),
             seed=seed_of(params.seed, number, output),
             quantized=self._quantized,
         )
@@ -164,6 +213,11 @@ def fill_bag(bag: bagging.Bag, data: BinnedRows, state: RowState, output: int, o
 def diverged(number: int) -> DivergedError:
     """Return the error for a round whose numbers aren't finite."""
     return DivergedError(f"training diverged in round {number}; lower stepSize, or raise regLambda")
+
+
+def _floor_of(rate: float, features: int) -> int:
+    """Return a fraction of the features, rounded down to at least one. 0.29 of 100 is 29, though 0.29 is inexact."""
+    return max(1, math.floor(rate * features * (1 + 1e-12)))
 
 
 def _features_tried(strategy: str, width: int) -> int:

@@ -15,9 +15,9 @@ from sparkps.jit import Array, kernel
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.trees import grids, levels, pieces
 from sparkps.learn.trees.binning import BinMapper
+from sparkps.learn.trees.owned_features import OwnedFeatures
 from sparkps.learn.trees.pieces import Histograms
-from sparkps.learn.trees.split_records import SPLIT, SplitParams
-from sparkps.learn.trees.splitting import OwnedFeatures
+from sparkps.learn.trees.split_records import SPLIT, SplitParams, root_request
 from sparkps.store.buffers import size_of
 from sparkps.store.collectives import Combiner, Reduction
 
@@ -25,9 +25,14 @@ _FEW_BINS = 1 << 22  # in all nodes of a tree: under 100 MB, which a worker can 
 
 
 class Exchange:
-    """Finds the best splits for all workers' histograms. With `bits`, those are quantized as they leave a worker."""
+    """Finds the best splits for all workers' histograms. With `bits`, those are quantized as they leave a worker.
 
-    def __init__(self, worker: Worker, mapper: BinMapper, max_depth: int, bits: int | None) -> None:
+    `features` are all of the mapper's, and the shards hold the histograms of up to so many `nodes`.
+    """
+
+    def __init__(
+        self, worker: Worker, mapper: BinMapper, features: OwnedFeatures, nodes: int, bits: int | None
+    ) -> None:
         self._worker = worker
         self._bits = bits
         self._seed = 0
@@ -35,24 +40,23 @@ class Exchange:
         # With nothing to add up, a worker searches its own histograms. On small data, round trips are half
         # of a fit.
         alone = worker.size == 1 and worker.num_shards == 1
-        few_bins = (mapper.bins << max_depth) <= _FEW_BINS
+        few_bins = mapper.bins * nodes <= _FEW_BINS
         self._local_memory: dict[str, Any] | None = {} if alone and few_bins and not bits else None
 
         owners = _Owners(mapper, worker.num_shards)
         self._root = _search_by(levels.split_root, owners)
         self._level = _search_by(levels.split_level, owners)
-        features = OwnedFeatures(0, mapper.features, mapper.starts, mapper.categorical, mapper.zero_bins)
         set_up = Reduction(owners.cut_features, _longest, levels.set_up_shard, _longest, any_order=True)
         self._reduce(set_up, [] if worker.rank else features)
 
-    def split_root(self, params: SplitParams, histograms: Histograms) -> Array:
+    def split_root(self, params: SplitParams, crowding: Array, histograms: Histograms) -> Array:
         """Start a tree, and return the root's `SPLIT` in an array."""
         self._seed = params.seed
-        return self._search(self._root, params.to_array(), histograms)
+        return self._search(self._root, root_request(params, crowding), histograms)
 
-    def split_level(self, built: Array, histograms: Histograms) -> Array:
-        """Return the `SPLIT`s of the next level. `built` is as `levels.split_level` describes it."""
-        return self._search(self._level, built, histograms)
+    def split_level(self, rules: Array, histograms: Histograms) -> Array:
+        """Return the `SPLIT`s of the next level's new nodes. The histograms are those of the rules' built nodes."""
+        return self._search(self._level, rules, histograms)
 
     def _search(self, reduction: Reduction, request: Array, histograms: Histograms) -> Array:
         exact_bytes = None

@@ -1,4 +1,4 @@
-"""Growing one tree, level by level. Every worker gets the same splits from the shards, so all build the same tree.
+"""Growing one tree, a level at a time. Every worker gets the same splits from the shards, so all build the same tree.
 
 A worker's rows lie in blocks, of which there is one unless they exceed its memory budget. Each block has an array of
 its rows' numbers, which splits reorder in place. A node's rows are then a *span* of it, a (start, stop) pair. A level
@@ -15,11 +15,14 @@ from sparkps.jit import Array
 from sparkps.learn.trees import leaves
 from sparkps.learn.trees.bins import Cells
 from sparkps.learn.trees.exchange import Exchange
-from sparkps.learn.trees.fixed_point import COUNT, HESSIAN
+from sparkps.learn.trees.fixed_point import COUNT
 from sparkps.learn.trees.forest import NODE
+from sparkps.learn.trees.growth_order import GrowthOrder
 from sparkps.learn.trees.histograms import HistogramBuilder, HistogramSum
 from sparkps.learn.trees.leaves import Blocks
 from sparkps.learn.trees.loading import BinnedRows
+from sparkps.learn.trees.owned_features import OwnedFeatures
+from sparkps.learn.trees.partial_tree import PartialTree
 from sparkps.learn.trees.pieces import Histograms
 from sparkps.learn.trees.split_records import SPLIT, SplitParams
 from sparkps.learn.trees.threads import Threads
@@ -43,38 +46,42 @@ class Grower:
     """
 
     def __init__(
-        self, worker: Worker, data: BinnedRows, max_depth: int, counting: bool, bits: int | None, threads: int
+        self,
+        worker: Worker,
+        data: BinnedRows,
+        features: OwnedFeatures,
+        order: GrowthOrder,
+        counting: bool,
+        bits: int | None,
+        threads: int,
     ) -> None:
         self._worker = worker
         self._bins = data.bins
         self._cells = data.cells
         self._mapper = data.bin_mapper
-        self._max_depth = max_depth
+        self._order = order
+        self._tree = PartialTree(features, order.max_depth, order.by_level)
         self._spare = np.empty(max(len(targets.labels) for targets in data.targets), np.uint32)
         self._threads = Threads(threads)
         self._builder = HistogramBuilder(data.bins, self._mapper.bins, counting, self._threads)
-        self._exchange = Exchange(worker, self._mapper, max_depth, bits)
+        self._exchange = Exchange(worker, self._mapper, features, order.most_nodes, bits)
 
-    def grow(self, rows: Blocks, in_bag: list[int], packed: Blocks, params: SplitParams) -> Tree:
+    def grow(self, rows: Blocks, in_bag: list[int], packed: Blocks, params: SplitParams, crowding: Array) -> Tree:
         """Grow a tree on the in-bag rows, of which each block's `rows` start with so many."""
+        tree = self._tree
         spans = np.array([[[0, count]] for count in in_bag])
-        splits = self._exchange.split_root(params, self._pass(rows, spans, packed, None, np.zeros(1, np.int64))[1])
-        spans_by_level = [spans]
-        splits_by_level = [splits]
-        for depth in range(1, self._max_depth + 1):
-            parents = _nodes_with_a_split(splits)
-            if not len(parents):
-                break
-            chosen = splits.take(parents)
-            # Workers build only the lighter children's histograms. Shards get the siblings' by subtraction.
-            sides = 2 * chosen["left"][:, HESSIAN] > chosen["total"][:, HESSIAN]
-            lighter = np.arange(0, 2 * len(parents), 2) + sides if depth < self._max_depth else None
-            spans, histograms = self._pass(rows, spans.take(parents, 1), packed, chosen, lighter)
-            spans_by_level.append(spans)
-            if depth < self._max_depth:
-                splits = self._exchange.split_level(2 * parents + sides, histograms)
-                splits_by_level.append(splits)
-        return self._assemble(_joined_splits(splits_by_level), np.concatenate(spans_by_level, axis=1))
+        _, histograms = self._pass(rows, spans, packed, None, np.zeros(1, np.int64))
+        tree.start(params, self._exchange.split_root(params, crowding, histograms))
+        while len((step := self._order.next_step(tree)).parents):
+            splits = tree.splits.take(step.parents)
+            level = tree.expand(step)
+            built = level.built if len(level.built) else None
+            new_spans, histograms = self._pass(rows, spans.take(step.parents, 1), packed, splits, built)
+            spans = np.concatenate([spans, new_spans], axis=1)
+            if built is not None:
+                tree.record(level, self._exchange.split_level(level.rules, histograms))
+        nodes, inner = tree.in_level_order(self._order.final_splits(tree))
+        return self._assemble(tree.splits["total"][0], inner, tree.splits.take(nodes[inner]), spans.take(nodes, 1))
 
     def add_tree(self, nodes: Array, routes: Array, spans: Array, rows: Blocks, margins: Iterable[Array]) -> None:
         """Add a tree's values to the margins of all `rows`.
@@ -140,8 +147,8 @@ class Grower:
         def count_left(thread: int, own: Array) -> Array:
             """Split one thread's spans, and return how many rows of each go left."""
             starts = own[:, 0]
-            # Each thread uses `spare` from its first row on, so that no two overlap.
-            first = starts[starts < own[:, 1]].min(initial=len(spare)) if thread else 0
+            # Each thread skips as much of `spare` as the spans before its own have rows, so that no two overlap.
+            first = np.diff(spans[: (starts < own[:, 1]).argmax()]).sum() if thread else 0
             return self._bins.partition(cells, rows, own, splits, spare[first:]) - starts
 
         middles = sum(self._threads.map_spans(spans, count_left, whole=True), spans[:, 0])
@@ -150,10 +157,8 @@ class Grower:
         children[1::2, 0] = middles  # where the right children start
         return children
 
-    def _assemble(self, searched: Array, spans: Array) -> Tree:
-        """Return the tree, given the best split of each node in level order, but for those at the greatest depth."""
-        inner = _nodes_with_a_split(searched)[: spans.shape[1] // 2]
-        splits = searched.take(inner)
+    def _assemble(self, total: Array, inner: Array, splits: Array, spans: Array) -> Tree:
+        """Return the tree whose root has the sums `total`, and whose `inner` nodes have these splits."""
         order = np.arange(len(inner))
         mapper = self._mapper
         index = splits["feature_index"]
@@ -170,7 +175,7 @@ class Grower:
         nodes["left"][inner] = 1 + 2 * order
         nodes["gain"][inner] = splits["gain"]
         nodes["left_set"][inner] = np.where(categorical[:, None], routes, 0)
-        return Tree(nodes, _node_sums(searched["total"][0], splits), spans, routes)
+        return Tree(nodes, _node_sums(total, splits), spans, routes)
 
 
 def _depth_of(parents: Array) -> int:
@@ -181,16 +186,6 @@ def _depth_of(parents: Array) -> int:
         node = parents[(node - 1) // 2]
         depth += 1
     return depth
-
-
-def _nodes_with_a_split(splits: Array) -> Array:
-    (nodes,) = (splits["penalized_gain"] > -np.inf).nonzero()
-    return nodes
-
-
-def _joined_splits(levels: list[Array]) -> Array:
-    """Return the levels' splits end to end. Joining their bytes is faster than `np.concatenate` on records."""
-    return np.frombuffer(b"".join(level.data for level in levels), SPLIT)
 
 
 def _node_sums(root: Array, splits: Array) -> Array:

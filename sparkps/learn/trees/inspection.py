@@ -1,6 +1,6 @@
 """A forest's feature importances, and its trees as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Context, Decimal
 from typing import Any
 
@@ -23,24 +23,29 @@ def importances(forest: Forest) -> Array:
 def debug_lines(forest: Forest, features: Features, classes: list[object]) -> list[str]:
     """Return the lines of `toDebugString`, with thresholds and categories in the columns' own values."""
     lines = [f"  Base margin: {', '.join(map(repr, forest.base.tolist()))}"]
-
-    def write(root: int, index: int, indent: str) -> None:
-        node = forest.nodes[root + index]
-        if node["feature"] < 0:
-            lines.append(f"{indent}Predict: {float(node['value'])!r}")
-            return
-        lines.append(f"{indent}If ({_condition(forest, features, node, left=True)})")
-        write(root, node["left"], indent + " ")
-        lines.append(f"{indent}Else ({_condition(forest, features, node, left=False)})")
-        write(root, node["left"] + 1, indent + " ")
-
     for tree, root in enumerate(forest.roots.tolist()):
         title = f"Tree {tree}"
         if forest.outputs > 1:
             title += f" (class {classes[tree % forest.outputs]!r})"
         lines.append(f"  {title}:")
-        write(root, 0, "    ")
+        lines += _tree_lines(forest, features, root)
     return lines
+
+
+def _tree_lines(forest: Forest, features: Features, root: int) -> Iterator[str]:
+    """Yield a tree's lines. It may be too deep for recursion."""
+    pending = [("", root, "    ")]  # the line that leads to a node, the node, and its indent
+    while pending:
+        lead, index, indent = pending.pop()
+        if lead:
+            yield lead
+        node = forest.nodes[index]
+        if node["feature"] < 0:
+            yield f"{indent}Predict: {float(node['value'])!r}"
+            continue
+        left = root + node["left"]
+        pending.append((f"{indent}Else ({_condition(forest, features, node, left=False)})", left + 1, indent + " "))
+        pending.append((f"{indent}If ({_condition(forest, features, node, left=True)})", left, indent + " "))
 
 
 def _condition(forest: Forest, features: Features, node: np.void, left: bool) -> str:

@@ -1,7 +1,8 @@
 """A shard's work for one level of a tree: sum the workers' histograms, derive their siblings, and search them all.
 
-Sums are int64, so their order doesn't matter. A level takes two kernel calls, however many nodes it has.
-The public functions finish the reductions of `exchange`, which describes their pieces and answers.
+A *level* is the nodes of one exchange, whose depths differ in a tree that grows leaf by leaf. Its request has a row for
+each of them, as `node_rules` describes. Sums are int64, so their order doesn't matter. A level takes two kernel calls,
+however many nodes it has. The public functions finish the reductions of `exchange`, which describes their pieces.
 """
 
 from typing import Any
@@ -9,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from sparkps.jit import Array, kernel
-from sparkps.learn.trees import grids
+from sparkps.kernels.keys import resized
+from sparkps.learn.trees import grids, node_rules
 from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
+from sparkps.learn.trees.node_rules import BUILT, KEPT, ROLE, SOURCE
+from sparkps.learn.trees.owned_features import OwnedFeatures
 from sparkps.learn.trees.pieces import HEAD_NODE, HEAD_START, HEAD_STOP, HEAD_TOTALS, Histograms, joined
-from sparkps.learn.trees.split_records import SplitParams
-from sparkps.learn.trees.splitting import Level, OwnedFeatures, SplitFinder
+from sparkps.learn.trees.split_records import SplitParams, read_root_request
+from sparkps.learn.trees.splitting import Level, SplitFinder
+
+_HEADROOM = 1.25  # entries that there is room for, for each that is in use after they have been compacted
 
 
 def set_up_shard(memory: dict[str, Any], pieces: list[Any]) -> list[None]:
@@ -24,23 +30,19 @@ def set_up_shard(memory: dict[str, Any], pieces: list[Any]) -> list[None]:
 
 
 def split_root(memory: dict[str, Any], pieces: list[Any]) -> Array:
-    """Start a tree, and return the root's split. The request has the `SplitParams`."""
+    """Start a tree, and return the root's split. The request is a `root_request`."""
     request, histograms = _unpacked(pieces)
     if "levels" not in memory:
         memory["levels"] = _Levels(memory["features"], columns=histograms[0].sums.shape[1])
     levels: _Levels = memory["levels"]
-    return levels.search_root(SplitParams.from_array(request), histograms).view(np.uint8)
+    return levels.search_root(*read_root_request(request), histograms).view(np.uint8)
 
 
 def split_level(memory: dict[str, Any], pieces: list[Any]) -> Array:
-    """Go one level down, and return its nodes' splits.
-
-    The request lists the children whose histograms the workers built. Each is twice its parent's index in the
-    last level, plus 1 if it is on the right.
-    """
-    built, histograms = _unpacked(pieces)
+    """Go on to the next level, and return its new nodes' splits."""
+    rules, histograms = _unpacked(pieces)
     levels: _Levels = memory["levels"]
-    return levels.search_next(np.array(built), histograms).view(np.uint8)
+    return levels.search_next(np.array(rules), histograms).view(np.uint8)
 
 
 def _unpacked(pieces: list[Any]) -> tuple[Array, list[Histograms]]:
@@ -49,83 +51,99 @@ def _unpacked(pieces: list[Any]) -> tuple[Array, list[Histograms]]:
 
 
 class _Levels:
-    """The histograms of a shard's features in the last level. Two levels' arrays take turns, and outlast a tree."""
+    """The histograms of a shard's features in the last level. Their entries lie in arrays that outlast a tree.
+
+    A built child's entries go to the end of those in use, and its sibling's overwrite their parent's. So a node that
+    waits for a later level is moved only when the arrays are full.
+    """
 
     _params: SplitParams
-    _depth: int
+    _crowding: Array
 
     def __init__(self, owned: OwnedFeatures, columns: int) -> None:
+        self._owned = owned
         self._finder = SplitFinder(owned)
         self._first_bin = int(owned.starts[0])
-        own_bins = np.arange(owned.starts[-1] - self._first_bin, dtype=np.uint32)
-        self._scratch = np.zeros((len(own_bins), columns), np.int64)
-        # The root is treated as the left child of this node, which lists every bin and has no rows.
-        self._above_root = Level.of(1, own_bins, np.zeros_like(self._scratch))
-        self._above_root.spans[0] = 0, len(own_bins)
-        self._last = self._allocate(0)
-        self._spare = self._allocate(0)
+        self._scratch = np.zeros((owned.starts[-1] - self._first_bin, columns), np.int64)
+        self._last = Level.of(0, np.empty(0, np.uint32), np.empty((0, columns), np.int64))
+        self._used = 0  # entries
 
-    def search_root(self, params: SplitParams, histograms: list[Histograms]) -> Array:
+    def search_root(self, params: SplitParams, crowding: Array, histograms: list[Histograms]) -> Array:
         self._params = params
-        self._depth = 0
-        self._descend(self._above_root, np.zeros(1, np.int64), histograms)
-        root = self._last._replace(spans=self._last.spans[:1], totals=self._last.totals[:1])
-        return self._finder.best_splits(root, params, 0)
+        self._crowding = crowding
+        self._used = 0
+        return self.search_next(node_rules.of_root(self._owned, params), histograms)
 
-    def search_next(self, built: Array, histograms: list[Histograms]) -> Array:
-        self._depth += 1
-        self._descend(self._last, built, histograms)
-        return self._finder.best_splits(self._last, self._params, self._depth)
-
-    def _descend(self, parents: Level, built: Array, histograms: list[Histograms]) -> None:
-        """Make the `built` children and their siblings the last level."""
+    def search_next(self, rules: Array, histograms: list[Histograms]) -> Array:
         sent = joined(histograms)
-        starts, stops = parents.spans.T
-        parent_entries = int((stops - starts).sum())
-        # Siblings have at most their parents' bins, and built children at most those that were sent. Each
-        # node needs one entry more, to which its empty bins are written.
-        needed = parent_entries + min(parent_entries, len(sent.bins)) + 2 * len(built)
-        spare = self._spare
-        if needed > len(spare.bins):
-            spare = self._allocate(needed + needed // 8)
-        children = Level.of(2 * len(built), spare.bins, spare.sums)
-        _fill_children(parents, built, sent, self._first_bin, self._params.quantized, self._scratch, children)
-        self._spare = self._last
-        self._last = children
+        # A built child has at most the entries that were sent, and needs one more, to which its empty bins are written.
+        needed = min(len(sent.bins), len(rules) * len(self._scratch)) + len(rules)
+        if self._used + needed > len(self._last.bins):
+            self._make_room(rules[:, SOURCE], needed)
+        level = Level.of(len(rules), self._last.bins, self._last.sums)
+        quantized = self._params.quantized
+        new, self._used = _fill(self._last, rules, sent, self._first_bin, quantized, self._scratch, self._used, level)
+        self._last = level
+        return self._finder.best_splits(level, rules[:new], self._params, self._crowding)
 
-    def _allocate(self, capacity: int) -> Level:
-        return Level.of(0, np.empty(capacity, np.uint32), np.empty((capacity, self._scratch.shape[1]), np.int64))
+    def _make_room(self, sources: Array, needed: int) -> None:
+        """Drop all entries but those of the nodes `sources`, and make room for so many more."""
+        last = self._last
+        nodes = np.unique(sources[sources >= 0])
+        self._used = _compact(last, nodes[last.spans[nodes, 0].argsort()])
+        capacity = int(_HEADROOM * (self._used + needed))
+        if capacity > len(last.bins):
+            bins, sums = (resized(entries[: self._used], capacity) for entries in (last.bins, last.sums))
+            self._last = last._replace(bins=bins, sums=sums)
 
 
 @kernel
-def _fill_children(
-    parents: Level, built: Array, sent: Histograms, first_bin: int, quantized: int, scratch: Array, children: Level
-) -> None:
-    """Write the histograms of each built child and its sibling. `scratch` has zeros for each bin from `first_bin`."""
-    head = 0
-    next_entry = 0
-    for i in range(len(built)):
-        parent = built[i] >> 1
-        side = built[i] & 1
-        child = 2 * i + side
-        sibling = 2 * i + 1 - side
+def _compact(level: Level, nodes: Array) -> int:
+    """Move the entries of `nodes`, which are in the order of their spans, to the front. Return how many there are."""
+    used = 0
+    for node in nodes:
+        start = level.spans[node, 0]
+        size = level.spans[node, 1] - start
+        if used < start:
+            for k in range(size):
+                level.bins[used + k] = level.bins[start + k]
+                for column in range(level.sums.shape[1]):
+                    level.sums[used + k, column] = level.sums[start + k, column]
+        level.spans[node, 0] = used
+        used += size
+        level.spans[node, 1] = used
+    return used
+
+
+@kernel
+def _fill(
+    last: Level, rules: Array, sent: Histograms, first_bin: int, quantized: int, scratch: Array, used: int, level: Level
+) -> tuple[int, int]:
+    """Write the level's histograms. Return how many of its nodes are new, and how many entries are then `used`.
+
+    `scratch` has zeros for each bin from `first_bin`.
+    """
+    head = built = kept = 0
+    for node in range(len(rules)):
+        source = rules[node, SOURCE]
+        if rules[node, ROLE] == KEPT:
+            _take_over(last, source, level, node)
+            kept += 1
+        if rules[node, ROLE] != BUILT:
+            continue
 
         first_head = head
-        sent_entries = 0
-        while head < len(sent.heads) and sent.heads[head, HEAD_NODE] == i:
-            sent_entries += _add_histogram(sent, head, first_bin, scratch, children.totals[child])
+        while head < len(sent.heads) and sent.heads[head, HEAD_NODE] == built:
+            _add_histogram(sent, head, first_bin, scratch, level.totals[node])
             head += 1
-
-        parent_entries = parents.spans[parent, 1] - parents.spans[parent, 0]
-        sibling_start = next_entry + min(parent_entries, sent_entries) + 1
-        child_stop, sibling_stop = _subtract(parents, parent, scratch, children, next_entry, sibling_start)
-        children.spans[child, 0] = next_entry
-        children.spans[child, 1] = child_stop
-        children.spans[sibling, 0] = sibling_start
-        children.spans[sibling, 1] = sibling_stop
-        for column in range(children.totals.shape[1]):
-            children.totals[sibling, column] = parents.totals[parent, column] - children.totals[child, column]
-        next_entry = sibling_stop
+        built += 1
+        level.spans[node, 0] = used
+        if source < 0:
+            _move_all(scratch, level, node)
+        else:
+            _take_over(last, source, level, node ^ 1)
+            _subtract(scratch, level, node, node ^ 1)
+        used = level.spans[node, 1]
 
         if quantized:
             # Rounding may have emptied a parent's bin that the child has rows in, which then stays behind.
@@ -133,11 +151,21 @@ def _fill_children(
                 for k in range(sent.heads[j, HEAD_START], sent.heads[j, HEAD_STOP]):
                     for column in range(scratch.shape[1]):
                         scratch[sent.bins[k] - first_bin, column] = 0
+    return len(rules) - kept, used
 
 
 @kernel
-def _add_histogram(sent: Histograms, head: int, first_bin: int, scratch: Array, totals: Array) -> int:
-    """Add one histogram to `scratch`, and its totals to `totals`. Return its number of entries."""
+def _take_over(last: Level, source: int, level: Level, node: int) -> None:
+    """Give a node the entries and the totals of the last level's node `source`."""
+    for end in range(2):
+        level.spans[node, end] = last.spans[source, end]
+    for column in range(level.totals.shape[1]):
+        level.totals[node, column] = last.totals[source, column]
+
+
+@kernel
+def _add_histogram(sent: Histograms, head: int, first_bin: int, scratch: Array, totals: Array) -> None:
+    """Add one histogram to `scratch`, and its totals to `totals`."""
     heads, bins, sums = sent
     counting = scratch.shape[1] > COUNT
     for column in range(scratch.shape[1]):
@@ -150,25 +178,35 @@ def _add_histogram(sent: Histograms, head: int, first_bin: int, scratch: Array, 
         scratch[b, HESSIAN] += sums[k, HESSIAN]
         if counting:
             scratch[b, COUNT] += sums[k, COUNT]
-    return stop - start
 
 
 @kernel
-def _subtract(
-    parents: Level, parent: int, scratch: Array, children: Level, child_start: int, sibling_start: int
-) -> tuple[np.int64, np.int64]:
-    """Move a child's sums out of `scratch`, and give its sibling the rest of the parent's. Return where both stop."""
+def _move_all(scratch: Array, level: Level, node: int) -> None:
+    """Move the sums out of `scratch`, to the entries from a node's start on."""
+    entry = level.spans[node, 0]
+    for b in range(len(scratch)):
+        filled = (scratch[b, GRADIENT] | scratch[b, HESSIAN]) != 0
+        level.bins[entry] = b
+        for column in range(scratch.shape[1]):
+            level.sums[entry, column] = scratch[b, column]
+            scratch[b, column] = 0
+        entry += filled
+    level.spans[node, 1] = entry
+
+
+@kernel
+def _subtract(scratch: Array, level: Level, child_node: int, sibling_node: int) -> None:
+    """Move a child's sums out of `scratch`, and take them from its sibling, which so far has their parent's."""
+    spans, totals, bins, sums = level
     counting = scratch.shape[1] > COUNT
-    bins = children.bins
-    sums = children.sums
-    child = np.uint64(child_start)
-    sibling = np.uint64(sibling_start)
-    for k in range(np.uint64(parents.spans[parent, 0]), np.uint64(parents.spans[parent, 1])):
-        b = parents.bins[k]
+    child = np.uint64(spans[child_node, 0])
+    sibling = np.uint64(spans[sibling_node, 0])
+    for k in range(sibling, np.uint64(spans[sibling_node, 1])):
+        b = bins[k]
         gradient = scratch[b, GRADIENT]
         hessian = scratch[b, HESSIAN]
-        sibling_gradient = parents.sums[k, GRADIENT] - gradient
-        sibling_hessian = parents.sums[k, HESSIAN] - hessian
+        sibling_gradient = sums[k, GRADIENT] - gradient
+        sibling_hessian = sums[k, HESSIAN] - hessian
         scratch[b, GRADIENT] = 0
         scratch[b, HESSIAN] = 0
         bins[child] = b
@@ -181,8 +219,11 @@ def _subtract(
             count = scratch[b, COUNT]
             scratch[b, COUNT] = 0
             sums[child, COUNT] = count
-            sums[sibling, COUNT] = parents.sums[k, COUNT] - count
+            sums[sibling, COUNT] = sums[k, COUNT] - count
         # An empty bin is overwritten by the next one, which saves a branch.
         child += np.uint64((gradient | hessian) != 0)
         sibling += np.uint64((sibling_gradient | sibling_hessian) != 0)
-    return np.int64(child), np.int64(sibling)
+    spans[child_node, 1] = child
+    spans[sibling_node, 1] = sibling
+    for column in range(totals.shape[1]):
+        totals[sibling_node, column] -= totals[child_node, column]

@@ -8,6 +8,7 @@ import numpy as np
 from sparkps.jit import Array, kernel
 
 SUMS = 3  # of a set of rows: the gradient, the hessian and the count
+ROUTE_BINS = 256  # the most bins that a feature has
 
 
 class SplitParams(NamedTuple):
@@ -20,24 +21,30 @@ class SplitParams(NamedTuple):
     min_hessian: float  # on each side
     min_gradient: float  # A side whose gradients sum to this size needs no `min_hessian`.
     min_rows: int
+    min_gain: float
+    max_step: float  # the greatest size of a node's value
     noise: float  # Σg² / Σh
     mean_hessian: float
     width: int
-    features_tried: int  # at each node, out of `width`
+    tree_features: int  # that the tree may use, out of `width`
+    level_features: int  # that each level may use, out of the tree's
+    node_features: int  # that each node tries, out of its level's
     seed: int
     quantized: int  # 1 if workers round their histograms, and else 0
 
-    def to_array(self) -> Array:
-        """Return the fields as bytes."""
-        return np.frombuffer(_PARAMS.pack(*self), np.uint8)
-
-    @staticmethod
-    def from_array(array: Array) -> "SplitParams":
-        """Return the params that `to_array` made these bytes from."""
-        return SplitParams(*_PARAMS.unpack(array.data))
-
 
 _PARAMS = struct.Struct("<" + "".join("q" if kind is int else "d" for kind in SplitParams.__annotations__.values()))
+
+
+def root_request(params: SplitParams, crowding: Array) -> Array:
+    """Return the bytes that start a tree. `crowding` is as `SplitFinder.best_splits` takes it."""
+    return np.frombuffer(_PARAMS.pack(*params) + crowding.tobytes(), np.uint8)
+
+
+def read_root_request(request: Array) -> tuple[SplitParams, Array]:
+    """Return what `root_request` made these bytes from."""
+    crowding = request[_PARAMS.size :].copy().view(np.float64).reshape(-1, ROUTE_BINS)
+    return SplitParams(*_PARAMS.unpack_from(request.data)), crowding
 
 
 # A node's best split. Where there is none, `penalized_gain` is -inf.
@@ -49,7 +56,7 @@ SPLIT = np.dtype(
         ("last_bin", np.int32),  # the highest that goes left, for a numeric feature
         ("left", np.int64, SUMS),
         ("total", np.int64, SUMS),
-        ("route", np.uint8, 32),  # a bit for each bin that goes left, the lowest bit first
+        ("route", np.uint8, ROUTE_BINS // 8),  # a bit for each bin that goes left, the lowest bit first
     ],
     align=True,
 )

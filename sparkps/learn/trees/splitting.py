@@ -1,24 +1,26 @@
 """Finding each node's best split in its histogram.
 
-With T the soft threshold at the L1 penalty, a node scores T(G)² / (H + λ), and a split gains left + right −
-parent. Ties go to the lower feature, then the lower bin. In the kernels, g, h and n are fixed-point sums of
-gradients and hessians, and a count of rows.
+A split gains left + right − parent, by their `scores`. Ties go to the lower feature, then the lower bin. In the
+kernels, g, h and n are fixed-point sums of gradients and hessians, and a count of rows.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparkps.jit import Array, kernel, mix
+from sparkps.jit import Array, kernel
 from sparkps.learn.trees.binning import ordered
+from sparkps.learn.trees.feature_draws import is_drawn, node_shuffle
 from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
+from sparkps.learn.trees.node_rules import DEPTH, KEY, bounds_of, may_use
+from sparkps.learn.trees.owned_features import OwnedFeatures
+from sparkps.learn.trees.scores import Bounds, free_score, hopeless, node_score, promising, split_score
 from sparkps.learn.trees.split_records import SPLIT, SUMS, SplitParams, set_side
 
 # Ordering k categories by their gradients finds a gain of about 0.64·k in pure noise, in units of Σg² / Σh.
 # A split competes with that much taken off, or a column of many rare values would win every node.
 _CATEGORY_COST = 0.64
 _CATEGORY_PRIOR = 10.0  # rows' worth of hessian, which pulls a rare category towards its node when they are ordered
-_NEARLY = 1 - 1e-9  # of the best score: the floor for other splits, so that rounding rules out no better one
 
 # One feature's non-empty bins are copied to the rows of `cells`, whose columns are the sums and then these
 # two.
@@ -27,24 +29,8 @@ _SORT_KEY = 4
 _MISSING = 256  # the row of `cells` for the missing bin
 
 
-class OwnedFeatures(NamedTuple):
-    """What a search needs of a `BinMapper`, for a run of its features."""
-
-    first: int  # the index of the first one in the mapper
-    features: Array
-    starts: Array
-    categorical: Array
-    zero_bins: Array
-
-    def within(self, first: int, stop: int) -> "OwnedFeatures":
-        """Return the features whose indices in the mapper are from `first` up to `stop`."""
-        own = slice(first - self.first, stop - self.first)
-        starts = self.starts[own.start : own.stop + 1]
-        return OwnedFeatures(first, self.features[own], starts, self.categorical[own], self.zero_bins[own])
-
-
 class Level(NamedTuple):
-    """The histograms of a level's nodes, as ascending lists of their non-empty bins."""
+    """The histograms of some nodes, as ascending lists of their non-empty bins."""
 
     spans: Array  # for each node, the start and stop of its entries
     totals: Array  # for each node, its gradient, hessian and count
@@ -57,40 +43,50 @@ class Level(NamedTuple):
         return Level(np.zeros((nodes, 2), np.int64), np.zeros((nodes, SUMS), np.int64), bins, sums)
 
 
+class _Scratch(NamedTuple):
+    """What a search holds of the feature at hand."""
+
+    cells: Array
+    running: Array  # the running sums of its gradients, and of its hessians
+
+
 class SplitFinder:
     """Searches levels for their best splits. A level's bins count from the first bin of the `owned` features."""
 
     def __init__(self, owned: OwnedFeatures) -> None:
-        features, starts, categorical, zero_bins = (np.array(array) for array in owned[1:])
-        self._owned = OwnedFeatures(owned.first, features, starts - starts[0], categorical, zero_bins)
-        indices = np.arange(len(features), dtype=np.uint32)
-        self._feature_of = np.repeat(indices, np.diff(starts))  # each bin's index among those features
-        self._cells = np.empty((_MISSING + 1, _SORT_KEY + 1), np.int64)
-        self._running = np.empty((2, 256))
+        copied = OwnedFeatures(owned.first, *map(np.array, owned[1:]))
+        self._owned = copied._replace(starts=copied.starts - copied.starts[0])
+        indices = np.arange(len(copied.features), dtype=np.uint32)
+        self._feature_of = np.repeat(indices, np.diff(copied.starts))  # each bin's index among those features
+        self._scratch = _Scratch(np.empty((_MISSING + 1, _SORT_KEY + 1), np.int64), np.empty((2, 256)))
 
-    def best_splits(self, level: Level, params: SplitParams, depth: int) -> Array:
-        """Return a `SPLIT` for each node."""
-        splits = np.zeros(len(level.totals), SPLIT)
-        _search(level, self._owned, self._feature_of, params, depth, self._cells, self._running, splits)
+    def best_splits(self, level: Level, rules: Array, params: SplitParams, crowding: Array) -> Array:
+        """Return a `SPLIT` for each of the level's first nodes, whose `rules` these are.
+
+        `crowding` has a row for each grouped feature: each bin's categories, for a unit of its fixed-point hessian.
+        """
+        splits = np.zeros(len(rules), SPLIT)
+        _search(level, rules, self._owned, self._feature_of, params, crowding, self._scratch, splits)
         return splits
 
 
 @kernel
 def _search(
     level: Level,
+    rules: Array,
     owned: OwnedFeatures,
     feature_of: Array,
     params: SplitParams,
-    depth: int,
-    cells: Array,
-    running: Array,
+    crowding: Array,
+    scratch: _Scratch,
     splits: Array,
 ) -> None:
-    """Write each node's best split, if it has one, to `splits`. `cells` and `running` are scratch."""
+    """Write each node's best split, if it has one, to `splits`."""
     spans, totals, bins, sums = level
+    cells, running = scratch
     missing = cells[_MISSING]
     one = np.uint64(1)
-    for node in range(len(spans)):
+    for node in range(len(splits)):
         best = splits[node]
         total = totals[node]
         best.penalized_gain = -np.inf
@@ -100,9 +96,12 @@ def _search(
         too_light = hessian < 2 * params.min_hessian and params.min_gradient == np.inf
         if total[HESSIAN] <= 0 or too_light:
             continue
-        parent_score = _shrunk(total[GRADIENT], params) ** 2 / (hessian + params.l2)
-        least_gain = 1e-10 * parent_score  # Below that, a gain is rounding error.
-        stride, shift = _permutation(params, (depth << 40) + node)
+        rule = rules[node]
+        bounds = bounds_of(rule)
+        parent_score = node_score(total[GRADIENT], total[HESSIAN], params, bounds)
+        rounding_error = 1e-10 * max(free_score(total[GRADIENT], total[HESSIAN], params), -parent_score)
+        least_gain = max(rounding_error, params.min_gain)
+        shuffle = node_shuffle(params, rule[KEY])
         k = np.uint64(spans[node, 0])
         stop = np.uint64(spans[node, 1])
         while k < stop:
@@ -122,16 +121,15 @@ def _search(
             count = np.int64(k - first)
 
             # Pass over it if cheap tests show that it can't win, or if this node doesn't try it.
-            floor = (parent_score + max(least_gain, best.penalized_gain)) * _NEARLY
-            if _hopeless(positive_g, g - positive_g, h, count == 1, total, params, floor):
+            floor = _just_below(parent_score + max(least_gain, best.penalized_gain))
+            if hopeless(positive_g, g - positive_g, h, count == 1, total, params, floor):
                 continue
             # With no zero bin to add, no missing values and no categories, the running sums are all of its
             # splits.
             plain = h == total[HESSIAN] and bins[k - one] != end_bin - 1 and not owned.categorical[index]
-            if plain and not _promising(running[GRADIENT], running[HESSIAN], count, total, params, floor):
+            if plain and not promising(running[GRADIENT], running[HESSIAN], count, total, params, floor):
                 continue
-            sampled = params.features_tried < params.width
-            if sampled and (owned.features[index] * stride + shift) % params.width >= params.features_tried:
+            if not (may_use(rule, owned, index) and is_drawn(owned.features[index], params, rule[DEPTH], shuffle)):
                 continue
 
             # Try all of its splits.
@@ -141,8 +139,8 @@ def _search(
             cost = 0.0
             if categorical:
                 _order_categories(cells, size, total, params)
-                cost = _CATEGORY_COST * params.noise * max(size - 2, 0)
-            score, cut, missing_left = _scan(cells, size, missing, total, params, floor)
+                cost = _CATEGORY_COST * params.noise * _free_categories(cells, size, crowding, owned.grouped[index])
+            score, cut, missing_left = _scan(cells, size, total, params, bounds, owned.directions[index], floor)
             gain = score - parent_score
             if gain > least_gain and gain - cost > best.penalized_gain:
                 best.penalized_gain = gain - cost
@@ -152,88 +150,23 @@ def _search(
 
 
 @kernel
-def _shrunk(g: int, params: SplitParams) -> float:
-    """Return |T(G)|."""
-    return max(abs(g * params.gradient_unit) - params.l1, 0.0)
+def _just_below(score: float) -> float:
+    """Return the floor for the rivals of a score, at which rounding rules out no better one."""
+    return score - 1e-9 * abs(score)
 
 
 @kernel
-def _too_light(g: int, h: int, params: SplitParams) -> bool:
-    """Say whether rows with these sums are too few to be one side of a split."""
-    if h <= 0:
-        return True
-    return h * params.hessian_unit < params.min_hessian and abs(g) * params.gradient_unit < params.min_gradient
+def _free_categories(cells: Array, size: int, crowding: Array, grouped: int) -> float:
+    """Return how many categories beyond two were placed by this node's gradients.
 
-
-@kernel
-def _score(g: int, h: int, n: int, total: Array, params: SplitParams, floor: float) -> float:
-    """Return left + right for a split with these sums on its left, or -inf if it's barred or clearly below `floor`."""
-    right_g = total[GRADIENT] - g
-    right_h = total[HESSIAN] - h
-    left = _shrunk(g, params)
-    right = _shrunk(right_g, params)
-    left_curvature = h * params.hessian_unit + params.l2
-    right_curvature = right_h * params.hessian_unit + params.l2
-    numerator = left * left * right_curvature + right * right * left_curvature
-    denominator = left_curvature * right_curvature
-    if numerator < floor * denominator:  # Most splits end here, without a division.
-        return -np.inf
-    if _too_light(g, h, params) or _too_light(right_g, right_h, params):
-        return -np.inf
-    if params.min_rows > 1 and min(n, total[COUNT] - n) < params.min_rows:
-        return -np.inf
-    return numerator / denominator
-
-
-@kernel
-def _hopeless(
-    positive_g: int, negative_g: int, h: int, one_bin: bool, total: Array, params: SplitParams, floor: float
-) -> bool:
-    """Say whether no split of a sparse feature can score `floor`, which rules most of them out unscanned.
-
-    One side lacks the zero bin, so its gradient lies between `negative_g` and `positive_g`, and its hessian
-    is at most `h`. If the feature has just `one_bin` besides the zero bin, that side's hessian is `h`.
+    A group's categories were put together by the gradients of all rows. They count by the node's share of those rows.
     """
-    # The greatest gradient and the least curvature that either side can have.
-    side = max(positive_g, -negative_g) * params.gradient_unit
-    rest = max(abs(total[GRADIENT] - positive_g), abs(total[GRADIENT] - negative_g)) * params.gradient_unit
-    allowed_hessian = params.min_hessian if side < params.min_gradient else 0.0
-    known_hessian = h * params.hessian_unit if one_bin else 0.0
-    side_curvature = max(allowed_hessian, known_hessian) + params.l2
-    rest_curvature = (total[HESSIAN] - h) * params.hessian_unit + params.l2
-    numerator = side * side * rest_curvature + rest * rest * side_curvature
-    return h < total[HESSIAN] and numerator < floor * side_curvature * rest_curvature
-
-
-@kernel
-def _promising(gradients: Array, hessians: Array, size: int, total: Array, params: SplitParams, floor: float) -> bool:
-    """Say whether any of these running sums may score `floor`. Unlike `_scan`, this loop is vectorized."""
-    total_g = float(total[GRADIENT])
-    total_h = float(total[HESSIAN])
-    found = 0
+    if grouped < 0:
+        return max(size - 2.0, 0.0)
+    count = 0.0
     for i in range(size):
-        left = gradients[i] * params.gradient_unit
-        right = (total_g - gradients[i]) * params.gradient_unit
-        left_curvature = hessians[i] * params.hessian_unit + params.l2
-        right_curvature = (total_h - hessians[i]) * params.hessian_unit + params.l2
-        numerator = left * left * right_curvature + right * right * left_curvature
-        found += numerator > floor * left_curvature * right_curvature
-    return found > 0
-
-
-@kernel
-def _permutation(params: SplitParams, node: int) -> tuple[np.int64, np.int64]:
-    """Return a and b for which f → (a·f + b) mod width shuffles the features, the same way on every shard."""
-    stream = mix(np.uint64(params.seed) ^ mix(node))
-    stride = np.int64(stream % np.uint64(params.width))
-    while True:
-        stride += 1
-        divisor: Any = stride
-        remainder: Any = params.width
-        while remainder:  # Euclid's algorithm
-            divisor, remainder = remainder, divisor % remainder
-        if divisor == 1:
-            return stride, np.int64(mix(stream) % np.uint64(params.width))
+        count += max(crowding[grouped, cells[i, _BIN]] * cells[i, HESSIAN], 1.0)
+    return max(count - 2, 0.0)
 
 
 @kernel
@@ -319,9 +252,10 @@ def _order_categories(cells: Array, size: int, total: Array, params: SplitParams
 
 @kernel
 def _scan(
-    cells: Array, size: int, missing: Array, total: Array, params: SplitParams, floor: float
+    cells: Array, size: int, total: Array, params: SplitParams, bounds: Bounds, direction: int, floor: float
 ) -> tuple[float, int, bool]:
     """Return the best score, the last cell on its left, and whether missing values go left."""
+    missing = cells[_MISSING]
     best = -np.inf
     cut = -1
     missing_left = False
@@ -330,20 +264,23 @@ def _scan(
         g += cells[i, GRADIENT]
         h += cells[i, HESSIAN]
         n += cells[i, COUNT]
-        score = _score(g, h, n, total, params, floor)
+        # The last cut parts the numbers from the missing values, which are in no order with them.
+        score = split_score(g, h, n, total, params, bounds, direction if i + 1 < size else 0, floor)
         if score > best:
             best = score
             cut = i
             # With no missing value to learn from, one would join the heavier side.
             missing_left = missing[HESSIAN] <= 0 and 2 * h > total[HESSIAN]
-            floor = max(floor, best * _NEARLY)
+            floor = max(floor, _just_below(best))
         if missing[HESSIAN] > 0:
-            score = _score(g + missing[GRADIENT], h + missing[HESSIAN], n + missing[COUNT], total, params, floor)
+            left_g = g + missing[GRADIENT]
+            left_h = h + missing[HESSIAN]
+            score = split_score(left_g, left_h, n + missing[COUNT], total, params, bounds, direction, floor)
             if score > best:
                 best = score
                 cut = i
                 missing_left = True
-                floor = max(floor, best * _NEARLY)
+                floor = max(floor, _just_below(best))
     return best, cut, missing_left
 
 

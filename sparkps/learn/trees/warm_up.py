@@ -8,9 +8,9 @@ import numpy as np
 from sparkps.learn.trees.binning import mapper_of
 from sparkps.learn.trees.edges import Binning, ValueSample, find_edges, find_outlier_bounds, sort_entries
 from sparkps.learn.trees.levels import set_up_shard, split_root
+from sparkps.learn.trees.owned_features import OwnedFeatures
 from sparkps.learn.trees.pieces import Histograms
-from sparkps.learn.trees.split_records import SplitParams
-from sparkps.learn.trees.splitting import OwnedFeatures
+from sparkps.learn.trees.split_records import ROUTE_BINS, SplitParams, root_request
 
 
 @functools.cache
@@ -34,5 +34,5 @@ def _compile() -> None:
     # Only the types matter to the compiler, so each field is a 1 of its own type.
     params = SplitParams._make(kind(1) for kind in SplitParams.__annotations__.values())
     memory: dict[str, object] = {}
-    set_up_shard(memory, [OwnedFeatures(0, mapper.features, mapper.starts, mapper.categorical, mapper.zero_bins)])
-    split_root(memory, [[params.to_array(), *histograms]] * 2)
+    set_up_shard(memory, [OwnedFeatures.of(mapper)])
+    split_root(memory, [[root_request(params, np.empty((0, ROUTE_BINS))), *histograms]] * 2)

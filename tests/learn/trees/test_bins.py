@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from sparkps.learn.data.rows import Rows
-from sparkps.learn.trees import binning, bins, edges, fixed_point, levels, splitting
+from sparkps.learn.trees import binning, bins, edges, fixed_point, levels
 from sparkps.learn.trees.histograms import HistogramBuilder
+from sparkps.learn.trees.owned_features import OwnedFeatures
 from sparkps.learn.trees.sparse_bins import SparseBins
 from sparkps.learn.trees.split_records import SPLIT, SplitParams
 from sparkps.learn.trees.threads import Threads
@@ -82,9 +83,9 @@ def test_nothing_overflows_at_two_to_the_31_rows(dense, usual, largest):
     else:
         source = SparseBins(mapper), (np.arange(block + 1), np.ones(block, np.uint32))
     sent = histograms_of(source, mapper, np.arange(block), packed, counting=True)
-    shard = levels._Levels(splitting.OwnedFeatures(0, *mapper[:2], *mapper[-2:]), columns=3)
+    shard = levels._Levels(OwnedFeatures.of(mapper), columns=3)
     params = SplitParams._make(kind(1) for kind in SplitParams.__annotations__.values())
-    shard.search_root(params, [sent] * copies)
+    shard.search_root(params, np.empty((0, 256)), [sent] * copies)
     start, stop = shard._last.spans[0]
     total = shard._last.totals[0].tolist()
     exact = [copies * sum(half.tolist()) for half in (packed >> 32, packed & 0xFFFFFFFF)]  # Python's integers
