@@ -9,7 +9,7 @@ from sparkps.kernels.keys import seed_of
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.linear.descent import Descent
 from sparkps.learn.linear.objective import Factors, Objective
-from sparkps.learn.linear.problem import Solver
+from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.learn.linear.trainer import LinearTrainer
 from sparkps.ml.coefficients import KeyedModel
@@ -108,7 +108,7 @@ class _FMEstimator(_FMParams, SolverEstimator):
         objective = Objective(
             l2, l1_fraction=0.0, standardize=False, fit_intercept=get("fitIntercept"), factors=factors
         )
-        return LinearTrainer(spec, self._solver(), objective, get("seed"))
+        return LinearTrainer(spec, self._solver(), objective, get("seed"), stopping=self._early_stopping())
 
 
 @document_params()

@@ -13,12 +13,13 @@ from sparkps.learn.data.metadata import VectorMetadata
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.linear.normal import NormalEquations
 from sparkps.learn.linear.objective import Objective
-from sparkps.learn.linear.problem import Solver
 from sparkps.learn.linear.scorer import LinearScorer
+from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.trainer import CHOSEN_PENALTY, LinearTrainer
 from sparkps.learn.predictor import Predictor
+from sparkps.ml.bounds import BoundParams
 from sparkps.ml.coefficients import KeyedModel
-from sparkps.ml.converters import choice, flag, number, only
+from sparkps.ml.converters import choice, flag, number
 from sparkps.ml.model import ClassifierModel, SupervisedModel
 from sparkps.ml.params import ClassifierParams, Option, ignored
 from sparkps.ml.signatures import Keyword, document_params
@@ -120,12 +121,21 @@ class _LinearEstimator(_LinearParams, SolverEstimator):
         # A standardized rare category would hardly be penalized, though it needs that the most.
         return replace(objective, reg_param=None, standardize="numbers" if objective.standardize else False)
 
+    def _require_ridge_by_lbfgs(self, dependent: str) -> None:
+        """Refuse an L1 penalty and any solver but L-BFGS, which `dependent` rules out, as it does in MLlib."""
+        mix = self.getOrDefault("elasticNetParam")
+        require(mix == 0, f"{dependent} takes only an L2 penalty, so elasticNetParam must be 0, not {mix:g}")
+        solver = self.getOrDefault("solver")
+        is_lbfgs = self._solver_name() == "lbfgs" and solver != "normal"
+        require(is_lbfgs, f"{dependent} needs solver='lbfgs', not {solver!r}")
+
     def _trainer(self, spec: LabelSpec) -> LinearTrainer:
         initial = None
         if self._initial is not None:
             spec, initial = _continued_from(self._initial, spec)
         objective = self._objective(raw_columns=spec.features.vector is None)
-        return LinearTrainer(spec, self._solver(), objective, self.getOrDefault("seed"), initial)
+        seed = self.getOrDefault("seed")
+        return LinearTrainer(spec, self._solver(), objective, seed, initial, stopping=self._early_stopping())
 
 
 def _continued_from(initial: Predictor, spec: LabelSpec) -> tuple[LabelSpec, LinearScorer]:
@@ -157,7 +167,7 @@ def _require_same_features(old: Features, new: Features) -> None:
         VectorMetadata(old.names, old.nominal).require_same(VectorMetadata(new.names, new.nominal), new.vector)
 
 
-class _LogisticRegressionParams(_LinearParams, ClassifierParams):
+class _LogisticRegressionParams(_LinearParams, ClassifierParams, BoundParams):
     threshold = Option(
         0.5, number(0, 1), "of two classes, predict the positive one where its probability is above this"
     )
@@ -166,10 +176,6 @@ class _LogisticRegressionParams(_LinearParams, ClassifierParams):
         choice("auto", "binomial", "multinomial"),
         "binomial, multinomial or auto, which is binomial for two classes",
     )
-    lowerBoundsOnCoefficients = Option(None, only(None), "not implemented")
-    upperBoundsOnCoefficients = Option(None, only(None), "not implemented")
-    lowerBoundsOnIntercepts = Option(None, only(None), "not implemented")
-    upperBoundsOnIntercepts = Option(None, only(None), "not implemented")
 
     def getOrDefault(self, param: "str | Param[Any]") -> Any:
         """Return a Param's value, or its default. The default of `threshold` follows from two `thresholds`."""
@@ -257,13 +263,22 @@ class LogisticRegression(_LogisticRegressionParams, _LinearEstimator):
             family = fitted
         return replace(super()._objective(raw_columns), multinomial=family == "multinomial")
 
+    def _trainer(self, spec: LabelSpec) -> LinearTrainer:
+        bounds = self._given_bounds(spec)
+        if bounds is None:
+            return super()._trainer(spec)
+        name = next(iter(bounds.params))
+        self._require_ridge_by_lbfgs(name)
+        trainer = super()._trainer(replace(spec, needs_positive=spec.needs_positive or name))
+        return replace(trainer, objective=replace(trainer.objective, bounds=bounds))
+
 
 class _LinearRegressionParams(_LinearParams):
     solver = Option(
         "auto", solver_name, "auto, normal, lbfgs, adagrad, ftrl, adam or sgd; adagrad if only a step's Params are set"
     )
-    loss = Option("squaredError", only("squaredError"), "squaredError; huber isn't implemented")
-    epsilon = Option(1.35, number(1, above=True), "shapes only the huber loss; accepted and unused")
+    loss = Option("squaredError", choice("squaredError", "huber"), "squaredError, or huber, which resists wild labels")
+    epsilon = Option(1.35, number(1, above=True), "under huber, errors beyond so many times the scale count linearly")
 
 
 @document_params()
@@ -274,12 +289,15 @@ class LinearRegressionModel(_LinearRegressionParams, _LinearModel):
     `coefficientTable()` lists the coefficients by column and value.
     """
 
-    scale = 1.0  # MLlib's, for the squared error
+    @property
+    def scale(self) -> float:
+        """The size of the usual errors, which the Huber loss fits with the coefficients. Otherwise 1, as in MLlib."""
+        return self._learned_scorer.scale
 
 
 @document_params(_initial_model(LinearRegressionModel))
 class LinearRegression(_LinearRegressionParams, _LinearEstimator):
-    """Least squares, with ridge, lasso or elastic-net penalties.
+    """Least squares with ridge, lasso or elastic-net penalties, or Huber's robust regression.
 
     It takes the place of `pyspark.ml.regression.LinearRegression`, and also learns from raw columns. `fit` returns a
     `LinearRegressionModel`.
@@ -297,9 +315,14 @@ class LinearRegression(_LinearRegressionParams, _LinearEstimator):
 
     def _solver(self) -> Solver:
         name = self.getOrDefault("solver")
-        if name in ("auto", "normal"):
+        if self.getOrDefault("loss") == "huber":
+            self._require_ridge_by_lbfgs("loss='huber'")
+        elif name in ("auto", "normal"):
             return NormalEquations(self._lbfgs(), required=name == "normal")
         return super()._solver()
 
     def _objective(self, raw_columns: bool) -> Objective:
-        return replace(super()._objective(raw_columns), normal_equations=self.getOrDefault("solver") != "l-bfgs")
+        objective = super()._objective(raw_columns)
+        if self.getOrDefault("loss") == "huber":
+            return replace(objective, epsilon=self.getOrDefault("epsilon"))
+        return replace(objective, normal_equations=self.getOrDefault("solver") != "l-bfgs")

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from sparkps.errors import require
 from sparkps.learn.linear.lbfgs import LBFGS
-from sparkps.learn.linear.problem import Solver
+from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.ml.converters import choice, flag, integer, number
 from sparkps.ml.estimator import SupervisedEstimator
@@ -93,6 +93,11 @@ class SolverEstimator(SolverParams, SupervisedEstimator):
         get = self.getOrDefault
         name = self._solver_name()
         synchronous = get("consistency") == "bsp"
+        require(
+            synchronous or not get("validationIndicatorCol"),
+            f"validationIndicatorCol needs consistency='bsp', since under {get('consistency')!r} the workers share "
+            "no model of an epoch",
+        )
         return Stochastic(
             name,
             epochs=get("maxIter"),

@@ -16,11 +16,12 @@ from sparkps.io.spill import RowMemory, SpillList
 from sparkps.jit import Array, kernel, prefetch
 from sparkps.kernels.key_maps import Cut
 from sparkps.kernels.keys import KeyIndex, extent, owners
-from sparkps.learn.data.chunks import group_sizes, slices_of
+from sparkps.learn.data.chunks import Columns, group_sizes, slices_of
 from sparkps.learn.data.rows import Rows, value_at
 from sparkps.store.collectives import Reduction
 
 INTERCEPT = -1  # its key in the table
+NO_OFFSETS = np.empty(0)  # for rows whose margins have none
 WEIGHT, SUM, SQUARES = range(3)  # the columns of `moments`
 MOMENT_COLUMNS = 3
 _BLOCK = 1 << 16  # keys numbered at once, so that their int64 copies stay in the cache
@@ -30,6 +31,15 @@ _SECTION_ENTRIES = 1 << 20
 _ENTRIES_A_ROW = 8  # that its label, weight and offset are worth
 
 
+class Piece(NamedTuple):
+    """Some rows of a batch."""
+
+    rows: Rows
+    labels: Array
+    weights: Array
+    offsets: Array = NO_OFFSETS  # which are added to the margins
+
+
 class Batch(NamedTuple):
     """The rows of one step, or a piece of them, with their keys numbered."""
 
@@ -37,6 +47,7 @@ class Batch(NamedTuple):
     rows: Rows  # whose own keys are indices in `keys`
     labels: Array
     weights: Array
+    offsets: Array = NO_OFFSETS  # which are added to the margins
 
     @property
     def pieces(self) -> Iterable["Batch"]:
@@ -48,7 +59,7 @@ class HeldBatch(NamedTuple):
     """A batch whose arrays are in the worker's lists, and so perhaps on disk. A large one has several pieces."""
 
     all_keys: SpillList[Array]
-    all_pieces: SpillList[tuple[Rows, Array, Array]]
+    all_pieces: SpillList[Piece]
     number: int
     size: int  # its rows
     entries: int
@@ -102,20 +113,18 @@ def order_keys(draws: Array, count: int) -> Array:
     return batch * np.uint64(2**63 // count + 1) + (rest >> np.uint64(1))
 
 
-def cut(
-    memory: RowMemory, sections: Iterable[tuple[Rows, Array, Array]], layout: Layout, slots: int
-) -> list[HeldBatch]:
-    """Cut sections of (rows, labels, weights) into their batches. `slots` is what `slots_for` gives for the rows."""
+def cut(memory: RowMemory, sections: Iterable[Columns], layout: Layout, slots: int) -> list[HeldBatch]:
+    """Cut sections, which have the columns of a `Piece`, into batches. `slots` is what `slots_for` gives, or 0."""
     numbering = _Numbering(slots if slots <= memory.block_bytes else 0)
     all_keys: SpillList[Array] = memory.hold()
-    all_pieces: SpillList[tuple[Rows, Array, Array]] = memory.hold()
+    all_pieces: SpillList[Piece] = memory.hold()
     pieces = _pieces(sections, layout)
     result = []
     for number in range(sum(map(len, layout.sections)) // layout.pieces_a_batch):
         size = entries = 0
-        for rows, labels, weights in islice(pieces, layout.pieces_a_batch):
-            numbered = numbering.add(rows)
-            all_pieces.append((numbered, labels, weights))
+        for piece in islice(pieces, layout.pieces_a_batch):
+            numbered = numbering.add(piece.rows)
+            all_pieces.append(piece._replace(rows=numbered))
             size += numbered.size
             entries += numbered.entries
         all_keys.append(numbering.finish())
@@ -123,11 +132,11 @@ def cut(
     return result
 
 
-def whole(rows: Rows, labels: Array, weights: Array) -> Batch:
+def whole(rows: Rows, labels: Array, weights: Array, offsets: Array = NO_OFFSETS) -> Batch:
     """Return a few rows as one batch, in their order."""
     numbering = _Numbering(slots_for([rows]))
     numbered = numbering.add(rows)
-    return Batch(numbering.finish(), numbered, labels, weights)
+    return Batch(numbering.finish(), numbered, labels, weights, offsets)
 
 
 def slots_for(chunks: Iterable[Rows]) -> int:
@@ -142,11 +151,11 @@ def slots_for(chunks: Iterable[Rows]) -> int:
     return high + 1 if low == 0 and high < _SLOTS_AN_ENTRY * entries else 0
 
 
-def _pieces(sections: Iterable[tuple[Rows, Array, Array]], layout: Layout) -> Iterator[tuple[Rows, Array, Array]]:
-    """Yield each piece's rows, labels and weights. Only the rows may still be views of a section."""
-    for (rows, labels, weights), lengths in zip(sections, layout.sections, strict=True):
+def _pieces(sections: Iterable[Columns], layout: Layout) -> Iterator[Piece]:
+    """Yield each piece. Only its rows may still be views of a section."""
+    for (rows, *columns), lengths in zip(sections, layout.sections, strict=True):
         for span in slices_of(lengths):
-            yield rows.select(span), labels[span].copy(), weights[span].copy()
+            yield Piece(rows.select(span), *(column[span].copy() for column in columns))
 
 
 class _Numbering:

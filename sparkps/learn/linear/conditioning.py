@@ -10,7 +10,7 @@ from sparkps.learn.data.features import Features
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import scaling
 from sparkps.learn.linear.batches import INTERCEPT
-from sparkps.learn.linear.problem import UnusualKeys
+from sparkps.learn.linear.problem import SCALE, UnusualKeys
 from sparkps.learn.linear.reading import LabeledRows, Section
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.linear.scorer import LinearScorer
@@ -29,10 +29,10 @@ class Coordinates(NamedTuple):
 
     @property
     def linked_keys(self) -> Array:
-        """The keys on whose coefficients those of others depend, in the change between the coordinates."""
+        """The keys that aren't features, and those on whose coefficients others depend, in a change of coordinates."""
         centred = self.centres.keys
         missing = centred[(centred >= 0) & (centred < self.raw_columns)] + self.raw_columns
-        return np.unique(np.concatenate([[INTERCEPT], centred, missing]))
+        return np.unique(np.concatenate([[SCALE, INTERCEPT], centred, missing]))
 
     def apart_from_narrow(self) -> tuple["Coordinates", ByKey]:
         """Return the coordinates in which the narrow keys aren't centred, and their centres in the user's units."""

@@ -24,6 +24,7 @@ from sparkps.learn.linear.batches import HeldBatch
 from sparkps.learn.linear.problem import COEFFICIENTS, Problem
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
+from sparkps.learn.linear.validation import TableRounds, Validation
 from sparkps.learn.resume_log import ResumeLog
 from sparkps.store import optim
 
@@ -86,7 +87,12 @@ class Descent:
         return min(rows, round(1 / self.batch_fraction))
 
     def solve(
-        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+        self,
+        worker: Worker,
+        problem: Problem,
+        parts: list[HeldBatch],
+        initial: LinearScorer | None,
+        validation: Validation | None = None,
     ) -> list[float]:
         """Train, and return the mean loss before each step."""
         with worker.phase("prepare"):
@@ -94,32 +100,38 @@ class Descent:
             # Resolving makes rows at once, and those of later batches would decay before their first step.
             resolves = self.iterations and len(parts) == 1
             resolved = worker.resolve(table, parts[0].keys) if resolves else None
-            if problem.scaled:
+            if problem.scaled or validation:
                 for part, (moments, _) in zip(parts, shared_moments.share(worker, parts), strict=True):
                     problem.scale(part, moments)
             weights = worker.all_reduce([np.sum([own.weights.sum() for own in part.pieces]) for part in parts])
+            rounds = TableRounds(worker, table, problem, initial, validation) if validation else None
         turns = np.flatnonzero(weights)
         divisors = weights / problem.model_spec.loss.mllib_factor  # from our summed loss to MLlib's mean
         log = ResumeLog(worker, "loss")
         history: list[float] = []
-        while (committed := log.take(len(history))) is not None:
-            history.append(committed)
         rows = 0
         while len(history) < self.iterations and not self._converged(history):
-            turn = turns[len(history) % len(turns)]
-            batch = parts[turn]
-            keys = batch.keys if resolved is None else resolved
-            (values,) = worker.pull((table, keys))
-            total, gradient = problem.model_spec.evaluate(batch, values, problem.base)
-            if not (total < _HOPELESS and np.abs(gradient).max() < _HOPELESS):
-                raise self._diverged(len(history))
-            loss = float(worker.all_reduce(total) / divisors[turn])
-            table.push(gradient / divisors[turn], keys)
-            log.write(len(history), loss)
+            number = len(history)
+            loss = log.take(number)
+            if loss is None:
+                turn = turns[number % len(turns)]
+                batch = parts[turn]
+                keys = batch.keys if resolved is None else resolved
+                (values,) = worker.pull((table, keys))
+                total, gradient = problem.model_spec.evaluate(batch, values, problem.base)
+                if not (total < _HOPELESS and np.abs(gradient).max() < _HOPELESS):
+                    raise self._diverged(number)
+                loss = float(worker.all_reduce(total) / divisors[turn])
+                table.push(gradient / divisors[turn], keys)
+                log.write(number, loss)
+                rows += batch.size
+                worker.report(done=number + 1, total=self.iterations, loss=loss, rows=rows)
+                worker.clock()
             history.append(loss)
-            rows += batch.size
-            worker.report(done=len(history), total=self.iterations, loss=loss, rows=rows)
-            worker.clock()
+            if rounds and rounds.end_round(has_all_rows=len(history) >= len(turns)):
+                break
+        if rounds:
+            rounds.finish()
         return history
 
     def coefficients(

@@ -5,6 +5,7 @@ output. A factorization machine has the linear coefficient and then the factors.
 derivative of its weighted loss by its margin, so the sum of the errors is the intercept's gradient.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from sparkps.kernels.simd import (
 )
 from sparkps.learn.data.rows import Rows, value_at
 from sparkps.learn.linear.batches import AnyBatch, Batch
-from sparkps.learn.linear.losses import LinearLoss, to_errors
+from sparkps.learn.linear.losses import Formula, LinearLoss, to_errors
 
 _BLOCK = 32  # rows whose losses are computed together, while their entries stay in the cache
 _LINEAR_LEAD = 512  # entries between a prefetch and its use
@@ -55,6 +56,20 @@ class ModelSpec(NamedTuple):
 
         `base` adds to the intercepts. Given a batch of one piece, a linear model can write each row's `margins`.
         """
+        return self._evaluate(batch, values, base, margins, self.loss.formula())
+
+    def evaluate_with_scale(self, batch: AnyBatch, values: Array, base: Array) -> tuple[float, Array]:
+        """Return what `evaluate` does, for `values` and a gradient that have one more row, of the loss's scale."""
+        scale = float(values[-1, 0])
+        if not scale > 0:
+            return math.inf, np.zeros(values.shape)
+        formula = self.loss.with_scale(scale).formula()
+        loss, gradient = self._evaluate(batch, values[:-1], base, None, formula)
+        return loss, np.vstack([gradient, formula.scale_gradient])
+
+    def _evaluate(
+        self, batch: AnyBatch, values: Array, base: Array, margins: Array | None, formula: Formula
+    ) -> tuple[float, Array]:
         gradient = np.zeros(values.shape, values.dtype if self.factors else np.float64)
         intercepts = base + values[-1, : self.outputs]
         errors = np.zeros(self.outputs)
@@ -62,20 +77,27 @@ class ModelSpec(NamedTuple):
             margins = np.empty((0, self.outputs))
         loss = 0.0
         for piece in batch.pieces:
-            loss += self._add_piece(piece, values, intercepts, gradient, errors, margins)
+            loss += self._add_piece(piece, formula, values, intercepts, gradient, errors, margins)
         gradient[-1, : self.outputs] = errors if self.fit_intercept else 0
         if not self.fit_linear:
             gradient[:-1, 0] = 0
         return loss, gradient
 
     def _add_piece(
-        self, piece: Batch, values: Array, intercepts: Array, gradient: Array, errors: Array, margins: Array
+        self,
+        piece: Batch,
+        formula: Formula,
+        values: Array,
+        intercepts: Array,
+        gradient: Array,
+        errors: Array,
+        margins: Array,
     ) -> float:
         """Add some rows' gradient and errors to those so far, and return their summed loss."""
         if self.outputs > 1:
             work = np.empty((_BLOCK, self.outputs))
             return _softmax(piece, values, intercepts, gradient, errors, margins, work, np.empty(_BLOCK))
-        model = piece, self.loss.code, values.ravel(), intercepts[0], gradient.ravel()
+        model = piece, formula, values.ravel(), intercepts[0], gradient.ravel()
         if self.factors:
             loss, error = _factorized(*model, np.empty((_BLOCK, self.columns), values.dtype), np.empty((2, _BLOCK)))
         elif piece.rows.is_dense:
@@ -87,7 +109,7 @@ class ModelSpec(NamedTuple):
 
 
 def _sparse(
-    batch: Batch, loss_code: int, values: Array, intercept: float, gradient: Array, margins: Array
+    batch: Batch, formula: Formula, values: Array, intercept: float, gradient: Array, margins: Array
 ) -> tuple[float, float]:
     """Add sparse rows' gradient to `gradient`. Return the sums of their losses and of their errors.
 
@@ -95,9 +117,11 @@ def _sparse(
     """
     work, losses = np.empty((2, len(batch.labels)))
     _sparse_margins(batch.rows, values, intercept, work)
+    if len(batch.offsets):
+        work += batch.offsets
     if len(margins):
         margins[:] = work
-    sums: tuple[float, float] = to_errors(loss_code, work, batch.labels, batch.weights, losses)
+    sums: tuple[float, float] = to_errors(formula, work, batch.labels, batch.weights, losses)
     _sparse_gradient(batch.rows, work, gradient)
     return sums
 
@@ -133,7 +157,7 @@ def _sparse_gradient(rows: Rows, errors: Array, gradient: Array) -> None:
 
 @kernel
 def _dense(
-    batch: Batch, loss_code: int, values: Array, intercept: float, gradient: Array, margins: Array, work: Array
+    batch: Batch, formula: Formula, values: Array, intercept: float, gradient: Array, margins: Array, work: Array
 ) -> tuple[float, float]:
     """Add dense rows' gradient to `gradient`. Return the sums of their losses and of their errors."""
     width = len(values) - 1
@@ -143,9 +167,11 @@ def _dense(
         matrix = batch.rows.values[first * width :]
         for i in range(len(block)):
             block[i] = intercept + dot(matrix[i * width : (i + 1) * width], values)
+            if len(batch.offsets):
+                block[i] += batch.offsets[first + i]
             if len(margins):
                 margins[first + i] = block[i]
-        loss, error = to_errors(loss_code, block, batch.labels[first:], batch.weights[first:], work[1])
+        loss, error = to_errors(formula, block, batch.labels[first:], batch.weights[first:], work[1])
         total += loss
         errors += error
         _add_dense_gradient(matrix, width, block, gradient)
@@ -240,7 +266,7 @@ def _to_softmax_errors(work: Array, labels: Array, weights: Array, powers: Array
 
 @kernel
 def _factorized(
-    batch: Batch, loss_code: int, values: Array, intercept: float, gradient: Array, sums: Array, work: Array
+    batch: Batch, formula: Formula, values: Array, intercept: float, gradient: Array, sums: Array, work: Array
 ) -> tuple[float, float]:
     """Add a factorization machine's gradient to `gradient`. Return the sums of the rows' losses and of their errors.
 
@@ -251,7 +277,9 @@ def _factorized(
         block = work[0, : len(batch.labels) - first]
         for i in range(len(block)):
             block[i] = intercept + _factorized_margin(batch.rows, first + i, values, gradient, sums[i])
-        loss, error = to_errors(loss_code, block, batch.labels[first:], batch.weights[first:], work[1])
+            if len(batch.offsets):
+                block[i] += batch.offsets[first + i]
+        loss, error = to_errors(formula, block, batch.labels[first:], batch.weights[first:], work[1])
         total += loss
         errors += error
         for i in range(len(block)):

@@ -16,12 +16,14 @@ import numpy as np
 from sparkps.client.key_route import KeyRoute, ShardRoute
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
-from sparkps.kernels.algebra import dot, product
 from sparkps.learn.linear import batches, lbfgs_shards, shared_moments
 from sparkps.learn.linear.batches import AnyBatch, Batch, HeldBatch
-from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
+from sparkps.learn.linear.lbfgs_pairs import CurvaturePairs
+from sparkps.learn.linear.lbfgs_rounds import SearchRounds
+from sparkps.learn.linear.problem import COEFFICIENTS, SCALE, Problem, write_solution
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
+from sparkps.learn.linear.validation import Validation
 from sparkps.learn.resume_log import ResumeLog
 from sparkps.store.collectives import ByRank, Combiner, CombinerState, Reduction, to_first_shard
 from sparkps.store.functions import pack
@@ -31,6 +33,7 @@ _PAIRS_WHEN_WIDE = 10
 _WIDE = 100_000  # coefficients
 _WINDOW = 20  # iterations over which progress is judged
 _TRIES = 20  # shorter steps, before a direction is given up
+_LEAST_SCALE = 1e-12  # of a loss, below which the rows are fitted exactly
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,12 @@ class LBFGS:
         return 1
 
     def solve(
-        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+        self,
+        worker: Worker,
+        problem: Problem,
+        parts: list[HeldBatch],
+        initial: LinearScorer | None,
+        validation: Validation | None = None,
     ) -> list[float]:
         """Train, and return the objective after each iteration."""
         (batch,) = parts
@@ -58,7 +66,8 @@ class LBFGS:
                 ((moments, _),) = shared_moments.share(worker, parts)
                 problem.scale(batch, moments)
             start = _first_values(problem, batch.keys, moments, initial)
-            search = _Search(worker, problem, batch, own_moments, start)
+            search = _Search(worker, problem, batch, own_moments, start, bool(validation))
+            rounds = search.rounds = SearchRounds(worker, problem, validation) if validation else None
         objectives = []
         for iteration, objective in enumerate(search.objectives(self.iterations, self.tolerance)):
             objectives.append(float(objective))
@@ -66,10 +75,14 @@ class LBFGS:
                 rows = search.passes * batch.size
                 loss = problem.in_label_units(objective)
                 worker.report(done=iteration, total=self.iterations, loss=loss, rows=rows)
-        write_solution(worker, table, batch.keys[search.owned], search.values()[search.owned])
-        if self.iterations and len(objectives) == 1:  # The start was the minimum.
-            return objectives
-        return objectives[1:]
+            if rounds and rounds.ends_fit:
+                break
+        started_at_minimum = self.iterations and len(objectives) == 1
+        if rounds and started_at_minimum:
+            rounds.measure(search.current)
+        values = search.best_values() if rounds and rounds.returns_to_best else search.values()
+        write_solution(worker, table, search.keys[search.owned], values[search.owned])
+        return objectives if started_at_minimum else objectives[1:]
 
     def coefficients(
         self, tables: TrainedTables, problem: Problem, initial: LinearScorer | None
@@ -83,7 +96,7 @@ def minimize(problem: Problem, batch: Batch, start: Array, iterations: int, tole
     search = _Search(_LocalWorker(), problem, batch, batches.moments(batch), start)
     for _ in search.objectives(iterations, tolerance):
         pass
-    return search.values()
+    return search.values()[: len(batch.keys)]
 
 
 def _first_values(problem: Problem, keys: Array, moments: Array, initial: LinearScorer | None) -> Array | None:
@@ -103,55 +116,7 @@ class _Point(NamedTuple):
     norm: float  # of the gradient
     with_gradient: Array  # the dot product of each of the history's rows with the gradient
     with_change: Array  # and with the gradient's change in the step here
-
-
-class _CurvaturePairs:
-    """What the two-loop recursion (Nocedal, 1980) needs to know of the steps s and their changes of gradient y.
-
-    The shards hold the vectors: row 2i of their history is the s of slot i, and row 2i + 1 is its y.
-    """
-
-    def __init__(self, length: int) -> None:
-        self.slots: list[int] = []  # in use, oldest first; one more is always spare
-        self.rows = 2 * (length + 1)
-        self._length = length
-        self._sy = np.zeros((length + 1, length + 1))
-        self._yy = np.zeros((length + 1, length + 1))
-
-    def spare_slot(self) -> int:
-        return min(set(range(self._length + 1)) - set(self.slots))
-
-    def keep(self, slot: int, with_change: Array) -> None:
-        """Add the pair in `slot` if it shows a positive curvature, and drop the oldest if there are too many."""
-        sy = with_change[0::2]
-        yy = with_change[1::2]
-        if sy[slot] > 1e-10 * yy[slot] > 0:
-            self._sy[:, slot] = sy
-            self._yy[:, slot] = yy
-            self._yy[slot] = yy
-            self.slots = [*self.slots, slot][-self._length :]
-
-    def direction(self, with_gradient: Array) -> tuple[float, Array]:
-        """Return the weights of the gradient and of the history's rows in the quasi-Newton step."""
-        weights = np.zeros(self.rows)
-        if not self.slots:
-            return -1.0, weights
-        slots = np.array(self.slots)
-        s_rows = 2 * slots
-        y_rows = s_rows + 1
-        sy = self._sy[np.ix_(slots, slots)]
-        yy = self._yy[np.ix_(slots, slots)]
-        gamma = sy[-1, -1] / yy[-1, -1]
-        alpha = np.zeros(len(slots))
-        for i in reversed(range(len(slots))):
-            alpha[i] = (with_gradient[s_rows[i]] - dot(sy[i, i + 1 :], alpha[i + 1 :])) / sy[i, i]
-        rest = gamma * (with_gradient[y_rows] - product(yy, alpha))
-        delta = np.zeros(len(slots))
-        for i in range(len(slots)):
-            delta[i] = alpha[i] - (rest[i] + dot(sy[:i, i].copy(), delta[:i])) / sy[i, i]
-        weights[s_rows] = -delta
-        weights[y_rows] = gamma * alpha
-        return -gamma, weights
+    scale: float | None = None  # of a loss that has one
 
 
 class _LocalWorker:
@@ -197,24 +162,39 @@ _SUM_LOSSES = Reduction(to_first_shard, _in_order, _sum_losses, _in_order)
 
 
 class _Search:
-    """A worker's side of one minimization."""
+    """A worker's side of one minimization. A loss's scale is one more coefficient, which starts at 1."""
 
     def __init__(
-        self, worker: Worker | _LocalWorker, problem: Problem, batch: AnyBatch, moments: Array, start: Array | None
+        self,
+        worker: Worker | _LocalWorker,
+        problem: Problem,
+        batch: AnyBatch,
+        moments: Array,
+        start: Array | None,
+        keeps_best: bool = False,
     ) -> None:
         self._worker = worker
         self._problem = problem
         self._batch = batch
-        self._route = worker.route(batch.keys)
+        self.keys = batch.keys
+        if problem.model_spec.loss.fits_scale:
+            self.keys = np.append(batch.keys, SCALE)
+            start = np.vstack([np.zeros((len(moments), 1)) if start is None else start, 1.0])
+            moments = np.vstack([moments, moments[-1]])  # Like the intercept, it is in every row.
+        self.rounds: SearchRounds | None = None  # which measure each point after the first
+        self._route = worker.route(self.keys)
         self.owned = self._route.firsts  # which of its keys this worker alone reports
         self.passes = 0
-        self._history = _CurvaturePairs(_PAIRS_WHEN_WIDE if self._begin(moments, start) > _WIDE else _PAIRS)
-        self._current = 0  # which of the shards' two points is the current one
+        self._history = CurvaturePairs(_PAIRS_WHEN_WIDE if self._begin(moments, start) > _WIDE else _PAIRS)
+        self.current = 0  # which of the shards' two points is the current one
         self._slot = 0  # of the history, for the next pair
         self._accepted = 0  # points
         self._values: Array | None = None  # this worker's coefficients at the current point
         self._log = ResumeLog(worker, "point", shared=True)
-        worker.reduce(lbfgs_shards.ALLOCATE, [self._history.rows, self._log.resumed])
+        self._committed: list[Any] = []  # the points of earlier workers
+        while (entry := self._log.take(len(self._committed))) is not None:
+            self._committed.append(entry)
+        worker.reduce(lbfgs_shards.ALLOCATE, [self._history.rows, self._log.resumed, keeps_best])
 
     def objectives(self, iterations: int, tolerance: float) -> Iterator[float]:
         """Go from point to point until the search converges. Yield the objective at each, the start included."""
@@ -223,9 +203,11 @@ class _Search:
         while point is not None:
             found.append(point.objective)
             yield point.objective
-            enough = tolerance * point.objective
+            # A few wild labels may make up nearly all of an objective that has a scale. Its gradient has no unit.
+            enough = tolerance * (point.scale or point.objective)
+            flat = max(tolerance if point.scale else enough, 1e-10)
             stalled = len(found) > _WINDOW and found[-1 - _WINDOW] - point.objective <= enough
-            if len(found) > iterations or stalled or point.norm <= max(enough, 1e-10):
+            if len(found) > iterations or stalled or point.norm <= flat or (point.scale or 1) < _LEAST_SCALE:
                 return
             point = self._next_point(point)
 
@@ -235,6 +217,10 @@ class _Search:
             return self._propose(0.0, np.zeros(self._history.rows))
         return self._values
 
+    def best_values(self) -> Array:
+        """Return this worker's coefficients at the point that the `rounds` have kept."""
+        return self._route.fetch(lbfgs_shards.coefficients)
+
     def _begin(self, moments: Array, start: Array | None) -> int:
         """Give the shards the keys' moments and first values, and return the number of all coefficients."""
         rows = moments if start is None else np.column_stack([moments, np.where(self.owned[:, None], start, 0)])
@@ -242,24 +228,30 @@ class _Search:
 
     def _next_point(self, point: _Point | None) -> _Point | None:
         """Move to the first point, or to a better one than `point`. Return it, or None if there is none."""
-        committed = self._log.take(self._accepted)
-        if committed is None:
+        rounds = None if point is None else self.rounds
+        if self._accepted >= len(self._committed):
             found, history_cleared = self._find_point(point)
             if found is None:
                 self._values = None
                 return None
             self._log.write(self._accepted, [found, history_cleared])
+            if rounds:
+                rounds.measure(1 - self.current)
             self._worker.clock()
         else:
-            fields, history_cleared = committed
+            if rounds:
+                rounds.replay()
+            fields, history_cleared = self._committed[self._accepted]
             found = _Point(*fields)
             if history_cleared:
                 self._history.slots = []
         if point is not None:
             self._history.keep(self._slot, found.with_change)
-        self._current = 1 - self._current
+        self.current = 1 - self.current
         self._slot = self._history.spare_slot()
         self._accepted += 1
+        if rounds and self._accepted >= len(self._committed):  # The shards hold only the last point that was committed.
+            rounds.keep_if_best(self.current)
         return found
 
     def _find_point(self, point: _Point | None) -> tuple[_Point | None, bool]:
@@ -291,15 +283,17 @@ class _Search:
 
     def _propose(self, of_gradient: float, of_history: Array) -> Array:
         """Return this worker's coefficients at the point that lies this step from the current one."""
-        return self._route.fetch(lbfgs_shards.propose, [self._current, of_gradient, of_history])
+        return self._route.fetch(lbfgs_shards.propose, [self.current, of_gradient, of_history])
 
     def _evaluate(self, of_gradient: float, of_history: Array) -> _Point:
         """Make a pass over the rows at the point that lies this step from the current one."""
         self._values = self._propose(of_gradient, of_history)
-        loss, gradient = self._problem.model_spec.evaluate(self._batch, self._values, self._problem.base)
+        spec = self._problem.model_spec
+        evaluate = spec.evaluate_with_scale if spec.loss.fits_scale else spec.evaluate
+        loss, gradient = evaluate(self._batch, self._values, self._problem.base)
         self.passes += 1
         rows_used = 2 * max([self._slot, *self._history.slots]) + 2
-        by_bucket = self._route.send(lbfgs_shards.absorb, gradient, [self._current, self._slot, rows_used])
+        by_bucket = self._route.send(lbfgs_shards.absorb, gradient, [self.current, self._slot, rows_used])
         mean_loss = self._worker.reduce(_SUM_LOSSES, loss) / self._problem.weight
         with np.errstate(invalid="ignore", over="ignore"):  # A step may be far too long.
             sums = by_bucket.sum(axis=0)
@@ -310,4 +304,5 @@ class _Search:
             norm=math.sqrt(sums[lbfgs_shards.SQUARED_NORM]),
             with_gradient=dots[0::2],
             with_change=dots[1::2],
+            scale=float(self._values[-1, 0]) if spec.loss.fits_scale else None,
         )

@@ -39,6 +39,8 @@ class _State(NamedTuple):
     l2: Array
     points: Array
     gradients: Array
+    lower: Array  # the coordinates' bounds, or empty arrays if none has any
+    upper: Array
 
 
 def begin(memory: dict[str, Any], sums: Array, argument: list[Any]) -> Array:
@@ -66,13 +68,19 @@ def _first_state(problem: Problem, keys: Array, moments: Array, start: Array, bo
     of_loss = spec.loss.greatest_curvature * moments[:, SQUARES] / scales**2 / problem.weight
     curvature = problem.unusual.curvatures.at(keys, of_loss)[:, None] + ridge
     scale = 1 / np.sqrt(np.where(curvature > 0, curvature, 1.0))
+    lower = upper = np.empty(0)
+    if problem.box is not None:
+        least, greatest = problem.limits(keys)
+        start = np.clip(start, least, greatest)
+        lower = (least / scale).ravel()
+        upper = (greatest / scale).ravel()
     points = np.stack([start / scale] * 2).reshape(2, -1)
     scale[problem.fixed(keys, moments) & ~start.any(axis=1)] = 0  # A scale of 0 would also lose a first value.
     l1 = np.zeros(scale.shape)
     if problem.l1.any():
         l1 = problem.units(keys, moments)[:, None] * scale * problem.l1
     l2 = ridge * scale**2
-    return _State(bounds, scale.ravel(), l1.ravel(), l2.ravel(), points, np.zeros(points.shape))
+    return _State(bounds, scale.ravel(), l1.ravel(), l2.ravel(), points, np.zeros(points.shape), lower, upper)
 
 
 def _to_every_shard(value: Any, bounds: Sequence[int]) -> list[Any]:
@@ -81,11 +89,13 @@ def _to_every_shard(value: Any, bounds: Sequence[int]) -> list[Any]:
 
 def allocate(memory: Any, parts: list[Any]) -> None:
     """Make the history, in which row 2i is a step, and row 2i + 1 its change of the gradient. Resume, if asked to."""
-    rows, resume = parts[0]
+    rows, resume, keeps_best = parts[0]
     state = memory["state"]
     keys = memory[KEYS]
     memory["pairs"] = np.zeros((rows, len(state.scale)), np.float32)
     vectors = {"points": state.points, "gradients": state.gradients, "pairs": memory["pairs"]}
+    if keeps_best:
+        vectors["best"] = memory["best"] = np.zeros((1, len(state.scale)))
     # Persistent state has a row for each key, so these are views with the keys on their first axis.
     shape = (len(keys), memory["columns"])
     by_key = {name: array.reshape(len(array), *shape).swapaxes(0, 1) for name, array in vectors.items()}
@@ -101,6 +111,21 @@ def allocate(memory: Any, parts: list[Any]) -> None:
 
 
 ALLOCATE = Reduction(_to_every_shard, itemgetter(0), allocate, itemgetter(0), any_order=True)
+
+
+def keep(memory: dict[str, Any], parts: list[Any]) -> None:
+    """Keep the coefficients at one of the two points as the best."""
+    memory["best"][0] = coefficients(memory, parts[0]).ravel()
+
+
+KEEP = Reduction(_to_every_shard, itemgetter(0), keep, itemgetter(0), any_order=True)
+
+
+def coefficients(memory: dict[str, Any], point: int | None) -> Array:
+    """Return the coefficients at one of the two points, or without a `point`, those that `keep` has kept."""
+    state = memory["state"]
+    values = memory["best"][0] if point is None else state.points[point] * state.scale
+    return values.reshape(-1, memory["columns"])
 
 
 def propose(memory: dict[str, Any], step: list[Any]) -> Array:
@@ -135,6 +160,14 @@ def _steepest(point: float, gradient: float, l1: float) -> float:
 
 
 @kernel
+def _is_held(state: _State, j: np.uint64, point: float, gradient: float) -> bool:
+    """Say whether coordinate j is at one of its bounds, against which the gradient presses it."""
+    if not len(state.lower):
+        return False
+    return bool((point <= state.lower[j] and gradient >= 0) or (point >= state.upper[j] and gradient <= 0))
+
+
+@kernel
 def _propose(
     state: _State, pairs: Array, current: int, of_gradient: float, of_history: Array, moves: Array, values: Array
 ) -> None:
@@ -157,6 +190,9 @@ def _propose(
             # OWL-QN (Andrew and Gao, 2007): a coordinate stops at zero, and leaves it only downhill.
             if l1 > 0 and trial * (point if point != 0 else -slope) <= 0:
                 trial = 0.0
+            if len(state.lower):  # Likewise it stops at a bound.
+                held = _is_held(state, j, point, slope)
+                trial = point if held else min(max(trial, state.lower[j]), state.upper[j])
             state.points[1 - current, j] = trial
             values[j] = trial * state.scale[j]
 
@@ -185,12 +221,13 @@ def _absorb(
                 l1 = state.l1[j]
                 before = state.gradients[current, j]
                 gradient = state.scale[j] / weight * total[j] + state.l2[j] * new
-                slope = _steepest(new, gradient, l1)
+                at_bound = _is_held(state, j, new, gradient)
+                slope = 0.0 if at_bound else _steepest(new, gradient, l1)
                 state.gradients[trial, j] = gradient
                 slopes[j - np.uint64(first)] = slope
-                held_at_zero = l1 > 0 and old == new == 0
+                held = old == new and (at_bound or (l1 > 0 and new == 0))
                 pairs[2 * slot, j] = new - old
-                pairs[2 * slot + 1, j] = 0.0 if held_at_zero else gradient - before
+                pairs[2 * slot + 1, j] = 0.0 if held else gradient - before
                 penalty += l1 * abs(new) + 0.5 * state.l2[j] * new * new
                 descent += (new - old) * _steepest(old, before, l1)
                 norm += slope * slope

@@ -1,12 +1,12 @@
 """The losses of linear models and factorization machines, a class for each.
 
 The kernels in `gradients.py` compute the rows' losses between their margins and their gradient, and can't
-call a method. So a loss of one margin also has a `code`, which picks its formula in `to_errors`.
+call a method. So a loss of one margin also has a `code`, which picks its `Formula` in `to_errors`.
 """
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +17,16 @@ from sparkps.learn.data.targets import DatasetStats
 from sparkps.learn.linear.reading import LabelStats
 from sparkps.learn.predictor import probabilities
 
-_SQUARED, _LOGISTIC = range(2)
+_SQUARED, _LOGISTIC, _HUBER, _SOFTMAX = range(4)
+
+
+class Formula(NamedTuple):
+    """A loss of one margin, as the kernels take it."""
+
+    code: int
+    epsilon: float = 0.0  # This and the rest are for the Huber loss.
+    scale: float = 1.0
+    scale_gradient: Array = np.zeros(1)  # to which `to_errors` adds the derivative of the summed loss by the scale
 
 
 class ConstantModel(NamedTuple):
@@ -36,6 +45,16 @@ class LinearLoss(ABC):
     quadratic: ClassVar[bool] = False  # whether the curvature is the same at every margin
     greatest_curvature: ClassVar[float]
     mllib_factor: ClassVar[float] = 1.0  # the loss of MLlib's factorization machines, as a multiple of this one
+    fits_scale: ClassVar[bool] = False  # whether it has a scale, which is fitted with the coefficients
+    label_power: ClassVar[int] = 2  # of the label's unit, which the loss has
+
+    def formula(self) -> Formula:
+        """Return the loss for one pass of the kernels."""
+        return Formula(self.code)
+
+    def with_scale(self, scale: float) -> "LinearLoss":
+        """Return the loss with another scale, if it `fits_scale`."""
+        return self
 
     @abstractmethod
     def first_guess(self, stats: DatasetStats, labels: LabelStats, fit_intercept: bool) -> ConstantModel:
@@ -73,6 +92,37 @@ class SquaredLoss(LinearLoss):
         return np.ones(margins.shape)
 
 
+@dataclass(frozen=True)
+class HuberLoss(SquaredLoss):
+    """Huber's loss with a scale σ (Owen, 2007), as MLlib has it: σ/2 · (1 + H(error / σ)).
+
+    H(z) is z² within `epsilon` of 0, and 2ε·|z| − ε² beyond. The loss is convex in the margin and the scale together.
+    It takes the squared loss's first guess, from robust statistics, and its curvature, which is this one's greatest.
+    """
+
+    epsilon: float
+    scale: float = 1.0
+
+    code = _HUBER
+    quadratic = False
+    fits_scale = True
+    label_power = 1
+
+    def formula(self) -> Formula:
+        """Return the loss for one pass of the kernels."""
+        return Formula(self.code, self.epsilon, self.scale, np.zeros(1))
+
+    def with_scale(self, scale: float) -> "HuberLoss":
+        """Return the loss with another scale."""
+        return replace(self, scale=scale)
+
+    def values(self, margins: Array, labels: Array) -> Array:
+        """Return each row's loss at this scale."""
+        errors = margins[:, 0] - labels
+        slopes = np.clip(errors / self.scale, -self.epsilon, self.epsilon)
+        return self.scale * (1 - slopes**2) / 2 + slopes * errors
+
+
 class LogisticLoss(LinearLoss):
     """The log loss of two classes. The margin is the log odds of the second."""
 
@@ -81,8 +131,9 @@ class LogisticLoss(LinearLoss):
     greatest_curvature = 0.25
 
     def first_guess(self, stats: DatasetStats, labels: LabelStats, fit_intercept: bool) -> ConstantModel:
-        """Return the log odds of the classes' weights."""
-        return ConstantModel(np.diff(_log_class_weights(stats)) if fit_intercept else np.zeros(1))
+        """Return the log odds of the classes' weights, shifted for any offsets."""
+        log_odds = np.diff(_log_class_weights(stats)) + (labels.shift or 0.0)
+        return ConstantModel(log_odds if fit_intercept else np.zeros(1))
 
     def values(self, margins: Array, labels: Array) -> Array:
         """Return the log losses."""
@@ -95,8 +146,9 @@ class LogisticLoss(LinearLoss):
 
 
 class SoftmaxLoss(LinearLoss):
-    """The log loss with a margin for each class. It has a kernel of its own, and so no `code`."""
+    """The log loss with a margin for each class. It has a kernel of its own, in place of `to_errors`."""
 
+    code = _SOFTMAX
     classifies = True
     greatest_curvature = 0.25
 
@@ -123,16 +175,26 @@ def _log_class_weights(stats: DatasetStats) -> Array:
 
 
 @kernel
-def to_errors(code: int, work: Array, labels: Array, weights: Array, losses: Array) -> tuple[float, float]:
+def to_errors(formula: Formula, work: Array, labels: Array, weights: Array, losses: Array) -> tuple[float, float]:
     """Replace each margin in `work` by the derivative of its row's weighted loss. `losses` is scratch.
 
     Return the sums of the losses and of those derivatives. Sums have their own loop, so the others are vectorized.
     """
-    if code == _SQUARED:
+    if formula.code == _SQUARED:
         for i in range(len(work)):
             residual = work[i] - labels[i]
             work[i] = weights[i] * residual
             losses[i] = 0.5 * residual * work[i]
+    elif formula.code == _HUBER:
+        by_scale = 0.0
+        for i in range(len(work)):
+            residual = work[i] - labels[i]
+            slope = min(max(residual / formula.scale, -formula.epsilon), formula.epsilon)
+            own_by_scale = 0.5 * weights[i] * (1 - slope * slope)
+            work[i] = weights[i] * slope
+            losses[i] = own_by_scale * formula.scale + work[i] * residual
+            by_scale += own_by_scale
+        formula.scale_gradient[0] += by_scale
     else:
         for i in range(len(work)):
             margin = work[i]

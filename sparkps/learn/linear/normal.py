@@ -20,8 +20,10 @@ from sparkps.learn.linear import batches
 from sparkps.learn.linear.batches import INTERCEPT, MOMENT_COLUMNS, HeldBatch
 from sparkps.learn.linear.lbfgs import LBFGS
 from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
+from sparkps.learn.linear.scaling import ByKey
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
+from sparkps.learn.linear.validation import Validation
 
 MAX_FEATURES = 4096  # as in MLlib
 _BLOCK_VALUES = 1 << 20  # that are sent to the shards at once
@@ -47,12 +49,17 @@ class NormalEquations:
         return 1
 
     def solve(
-        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+        self,
+        worker: Worker,
+        problem: Problem,
+        parts: list[HeldBatch],
+        initial: LinearScorer | None,
+        validation: Validation | None = None,
     ) -> list[float]:
         """Solve, and return the objective at the solution as the whole history."""
         (batch,) = parts
         if problem.l1.any():
-            return self.iterative.solve(worker, problem, parts, initial)
+            return self.iterative.solve(worker, problem, parts, initial, validation)
         keys = worker.combine(_all_keys, [batch.keys[: MAX_FEATURES + 2]])[0]
         if len(keys) > MAX_FEATURES + 1:
             if self.required:
@@ -60,7 +67,7 @@ class NormalEquations:
                     f"solver='normal' takes at most {MAX_FEATURES:,} features, counting each value of a string column, "
                     "and these rows have more; use solver='lbfgs'"
                 )
-            return self.iterative.solve(worker, problem, parts, initial)
+            return self.iterative.solve(worker, problem, parts, initial, validation)
         moments, products = _sum_products(worker, problem, batch, keys)
         table = worker.keyed(COEFFICIENTS, 1, dtype="float64")
         objective = 0.0
@@ -68,6 +75,10 @@ class NormalEquations:
         if worker.rank == 0:
             start = problem.start(initial, keys, moments)[:, 0] if initial else np.zeros(len(keys))
             values, objective = _minimize(problem, keys, moments, products, start)
+        if validation:
+            solution = worker.all_reduce(values if worker.rank == 0 else np.zeros(len(keys)))
+            wanted = ByKey(keys, solution).at(validation.keys, 0.0)
+            validation.add_round(wanted[:, None], np.isin(validation.keys, keys))
         write_solution(worker, table, keys[: len(values)], values[:, None])
         worker.report(done=1, total=1, rows=batch.size)
         return [float(worker.all_reduce(objective))]
@@ -103,10 +114,10 @@ def _products(batch: HeldBatch, base: float) -> Array:
     width = len(batch.keys) - 1
     total = np.zeros((width + 2, width + 2))
     if batch.entries < _DENSE_FRACTION * batch.size * width:
-        for _, rows, labels, weights in batch.pieces:
+        for _, rows, labels, weights, _ in batch.pieces:
             _add_sparse_products(rows, labels - base, weights, total)
         return total + total.T
-    for _, rows, labels, weights in batch.pieces:
+    for _, rows, labels, weights, _ in batch.pieces:
         shifted = labels - base
         for first in range(0, rows.size, _BLOCK_ROWS):
             block = np.zeros((min(_BLOCK_ROWS, rows.size - first), width + 2))

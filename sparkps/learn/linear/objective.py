@@ -8,9 +8,10 @@ import numpy as np
 
 from sparkps.learn.data.targets import DatasetStats
 from sparkps.learn.linear import normal
+from sparkps.learn.linear.box import GivenBounds
 from sparkps.learn.linear.conditioning import Conditioned
 from sparkps.learn.linear.gradients import ModelSpec
-from sparkps.learn.linear.losses import LinearLoss, LogisticLoss, SoftmaxLoss, SquaredLoss
+from sparkps.learn.linear.losses import HuberLoss, LinearLoss, LogisticLoss, SoftmaxLoss, SquaredLoss
 from sparkps.learn.linear.prior import partners_of
 from sparkps.learn.linear.problem import FirstFactors, Problem
 from sparkps.learn.linear.reading import LabelStats
@@ -38,10 +39,14 @@ class Objective:
     normal_equations: bool = False  # MLlib's penalty then uses biased variances
     factors: Factors | None = None
     as_mllib: bool = True  # whether a constant feature goes unused even where no intercept does its work
+    epsilon: float | None = None  # of the Huber loss, if that takes the place of the squared error
+    bounds: GivenBounds | None = None
 
     def model_spec(self, stats: DatasetStats) -> ModelSpec:
         """Return the model's shape and its loss."""
         loss: LinearLoss = LogisticLoss() if stats.classes else SquaredLoss()
+        if self.epsilon is not None:
+            loss = HuberLoss(self.epsilon)
         outputs = 1
         if self.multinomial or len(stats.classes) > 2:
             loss = SoftmaxLoss()
@@ -73,6 +78,8 @@ class Objective:
             fits_constants=not (self.fit_intercept or self.as_mllib),
             unusual=rows.unusual,
             numbers=stats.width if self.standardize == "numbers" else None,
+            has_offsets=labels.shift is not None,
+            box=self.bounds and self.bounds.box(stats.classes, spec.outputs, stats.width, rows.unusual.magnitudes),
         )
         if self.factors is None:
             return problem
@@ -80,7 +87,13 @@ class Objective:
         return problem._replace(first_factors=first_factors, partners=partners_of(rows.examples))
 
     def penalty_unit(self, stats: DatasetStats, labels: LabelStats) -> float:
-        """Return what MLlib divides an L2 penalty by: in a linear regression, the label's deviation."""
+        """Return what `regParam` is divided by in the solver's L2 penalty.
+
+        MLlib divides that of least squares by the label's deviation. The Huber loss grows with the label's unit, and
+        its penalty with the square of that.
+        """
+        if self.epsilon is not None:
+            return 1 / SquaredLoss().first_guess(stats, labels, self.fit_intercept).label_unit
         if stats.classes or self.factors or not labels.deviation:
             return 1.0
         return labels.deviation * math.sqrt(labels.weight / max(self._degrees_of_freedom(stats, labels), 1e-300))

@@ -32,6 +32,7 @@ _ERRORS = 5.0  # standard errors of the slope
 _SLOPE_FRACTION = 0.1  # A smaller change of the slope is no contradiction, however sure it is.
 _HARM = 0.002  # nor is one whose square, over the slope's variance, is below this for each row
 _WRONG = 10.0  # a log loss, above which a row is clearly classed wrongly
+_DEVIATIONS_A_MEDIAN = 1.48  # the deviation of normal errors, over their median size
 _ITERATIONS = 100
 _GREATEST = 1e100  # a gross value's size in the sample, so that its square is finite
 
@@ -111,7 +112,7 @@ def _contradicted(problem: Problem, limits: ByKey, sample: PilotSample) -> Array
     values = np.clip(batch.rows.values / limits.at(keys, 1.0), -_GREATEST, _GREATEST)
     batch = batch._replace(rows=batch.rows._replace(values=values))
     usual = batch._replace(weights=np.where(sample.far, 0, batch.weights))
-    problem = pilot.linear_part(problem._replace(unusual=UnusualKeys()), usual.weights)
+    problem = pilot.linear_part(problem._replace(unusual=UnusualKeys(), box=None), usual.weights)
     spec = problem.model_spec
     slopes = lbfgs.minimize(problem, usual, np.zeros((len(batch.keys), spec.outputs)), _ITERATIONS)
     margins = np.empty((batch.rows.size, spec.outputs))
@@ -121,6 +122,9 @@ def _contradicted(problem: Problem, limits: ByKey, sample: PilotSample) -> Array
     row_curvatures = usual.weights * spec.loss.curvatures(margins).mean(axis=1)
     curvatures = batches.weighted_squares(usual, row_curvatures)
     noise = 1.0 if spec.loss.classifies else 2 * loss / problem.weight
+    if spec.loss.fits_scale:  # Wild labels, which such a fit resists, mustn't count as noise.
+        deviation = _DEVIATIONS_A_MEDIAN * np.median(np.abs(margins[:, 0] - batch.labels))
+        noise = deviation * deviation
     enough = max(_ERRORS**2, _HARM * problem.weight) * noise
     found = []
     for index in np.flatnonzero(np.isin(batch.keys, limits.keys)):

@@ -76,10 +76,11 @@ def write(
             columns = [scorer.keys[in_chunk], as_fixed_lists(scorer.coefficients[in_chunk])]
             yield pa.record_batch(columns, [KEY, COEFFICIENT])
 
-    # The linked keys alone give the intercepts.
+    # The linked keys alone give the intercepts and the scale.
     core = finish(_TablesAtKeys(linked, linked_rows, {}), linked)
     parts = PartFiles.write(worker, folder, _row_bytes(core.rows.width), make_batches)
-    return type(core)(PartFileRows(parts, COEFFICIENT, core.rows.width, np.float64), core.intercepts)
+    core.rows = PartFileRows(parts, COEFFICIENT, core.rows.width, np.float64)
+    return core
 
 
 def _row_bytes(columns: int) -> int:

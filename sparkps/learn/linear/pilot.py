@@ -72,7 +72,8 @@ def on_sample(
         chances[far] = np.maximum(far_chance, chances[far])
         chosen = np.flatnonzero(draws <= chances * 2.0**64)
         weights = weights[chosen] * by_class.max() / chances[chosen]  # The likeliest usual rows keep their weights.
-        taken.append((rows.take(chosen), labels[chosen] / problem.label_unit, weights, far[chosen], draws[chosen]))
+        columns = rows.take(chosen), labels[chosen] / problem.label_unit, weights, far[chosen], draws[chosen]
+        taken.append((*columns, section.given_offsets[chosen]) if problem.has_offsets else columns)
     (parts,) = worker.combine(to_first_worker, [list(chunks.join(taken))])
     result = fit(_joined(parts)) if worker.rank == 0 else None
     return worker.combine(from_first_worker, [result])[0]
@@ -95,8 +96,9 @@ def _chances(
 
 def _joined(parts: list[Any]) -> PilotSample:
     joined = chunks.join([(Rows(*rows), *columns) for rows, *columns in parts])
-    rows, labels, weights, far, draws = chunks.take(joined, np.argsort(joined[-1]))
-    return PilotSample(batches.whole(rows, labels, weights), far, draws)
+    _, _, _, _, unsorted_draws, *_ = joined
+    rows, labels, weights, far, draws, *offsets = chunks.take(joined, np.argsort(unsorted_draws))
+    return PilotSample(batches.whole(rows, labels, weights, *offsets), far, draws)
 
 
 def linear_part(problem: Problem, weights: Array) -> Problem:

@@ -1,4 +1,4 @@
-"""What a solver minimizes, in the solver's own units, and the interface that solvers share.
+"""What a solver minimizes, in the solver's own units.
 
 The objective is MLlib's: the weighted mean loss, plus l1 · Σ|σβ| + l2/2 · Σ(σβ)², where σ is a feature's
 standard deviation, or 1 without `standardize`. Intercepts have no penalty. A factorization machine adds its
@@ -8,7 +8,7 @@ standard deviation, or 1 without `standardize`. Intercepts have no penalty. A fa
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +16,17 @@ from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.learn.linear.batches import INTERCEPT, SQUARES, SUM, WEIGHT, HeldBatch
+from sparkps.learn.linear.box import Box
 from sparkps.learn.linear.gradients import ModelSpec
 from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.linear.scorer import LinearScorer
-from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.store.init import Normal
 
 COEFFICIENTS = "coefficients"  # a table's name
 MOMENTS = "moments"  # another
 CURVATURE = "curvature"  # and a third, of the stochastic solvers under an L1 penalty
+SCALE = -2  # the key of a loss's scale, among the coefficients
 _CONSTANT = 1e-12  # a variance below this fraction of the mean square is rounding
 _GREATEST_UNIT = 1e100  # Any penalty in this unit holds a coefficient at zero, and its square is still finite.
 
@@ -68,15 +69,27 @@ class Problem(NamedTuple):
     partners: float = 1.0  # the other entries in an entry's row, on average, with which it pairs
     unusual: UnusualKeys = UnusualKeys()
     numbers: int | None = None  # if set, only the keys below it are standardized, and by their usual spreads
+    has_offsets: bool = False  # whether the rows have offsets, which a regression has taken from its labels by now
+    box: Box | None = None  # which holds the coefficients, and the intercepts with their `base`
 
     @property
     def penalized(self) -> bool:
         """Whether the objective has any penalty."""
         return bool(self.l1.any() or self.l2.any() or self.prior)
 
-    def in_label_units(self, loss: float) -> float:
-        """Return a loss as the user's own labels give it."""
-        return float(loss) * self.label_unit * self.label_unit
+    def in_label_units(self, loss: float, power: int | None = None) -> float:
+        """Return a loss, or a figure with this `power` of the label's unit, as the user's own labels give it."""
+        figure = float(loss)
+        for _ in range(self.model_spec.loss.label_power if power is None else power):
+            figure *= self.label_unit
+        return figure
+
+    def limits(self, keys: Array) -> tuple[Array, Array]:
+        """Return the least and the greatest values of these keys' rows, in a problem that has a `box`."""
+        assert self.box is not None
+        lower, upper = self.box.at(keys)
+        base = np.outer(keys == INTERCEPT, self.base)
+        return lower - base, upper - base
 
     def scales(self, keys: Array, moments: Array) -> Array:
         """Return what the solver divides each key's values by."""
@@ -105,7 +118,7 @@ class Problem(NamedTuple):
         """Return which keys are constants that the solver leaves as they are."""
         if self.fits_constants:
             return np.zeros(len(keys), bool)
-        return (self.deviations(keys, moments) == 0) & (keys != INTERCEPT)
+        return (self.deviations(keys, moments) == 0) & _are_features(keys)
 
     def units(self, keys: Array, moments: Array) -> Array:
         """Return what each key's coefficients are multiplied by in the penalty."""
@@ -116,7 +129,7 @@ class Problem(NamedTuple):
         else:
             spreads = self.unusual.spreads.at(keys, self.deviations(keys, moments))
             units = np.where((keys >= 0) & (keys < self.numbers), spreads, 1.0)
-        return np.where(keys == INTERCEPT, 0, units / self.scales(keys, moments))
+        return np.where(_are_features(keys), units / self.scales(keys, moments), 0)
 
     def ridge(self, keys: Array, moments: Array) -> list[Array]:
         """Return the whole L2 penalty on each key's outputs, and then that on its factors, if it has any."""
@@ -140,30 +153,13 @@ class Problem(NamedTuple):
         return initial.rows_of(keys) * (self.scales(keys, moments) / self.label_unit)[:, None]
 
 
+def _are_features(keys: Array) -> Array:
+    return (keys != INTERCEPT) & (keys != SCALE)
+
+
 def write_solution(worker: Worker, table: KeyedTable, keys: Array, values: Array) -> None:
     """Add an exact solver's coefficients to their table, in a step of its own, unless earlier workers have."""
     if not worker.recall().get("solved"):
         table.push(values, keys)
         worker.remember(solved=True)
         worker.clock()
-
-
-class Solver(Protocol):
-    """A way to minimize a problem, on all workers at once."""
-
-    @property
-    def exact(self) -> bool:
-        """Whether it finds the minimum itself, however the features are scaled."""
-
-    def batch_count(self, rows: int, workers: int) -> int:
-        """Return the number of batches that each worker cuts its rows into."""
-
-    def solve(
-        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
-    ) -> list[float]:
-        """Train, and return the history of the loss, which is the same on all workers."""
-
-    def coefficients(
-        self, tables: TrainedTables, problem: Problem, initial: LinearScorer | None
-    ) -> tuple[Array, Array]:
-        """Return the keys in ascending order, and their rows in the solver's units."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkps.client.worker import Worker
 from sparkps.errors import PrecisionError
@@ -16,12 +17,12 @@ from sparkps.learn.data import sections
 from sparkps.learn.data.chunks import Columns
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.precision import WHOLE_IN_FLOAT32
-from sparkps.learn.data.reader import TrainingChunk, TrainingReader
+from sparkps.learn.data.reader import Chunk, TrainingChunk, TrainingReader
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.data.targets import DatasetStats, LabelSpec, Targets
 from sparkps.learn.data.uniqueness import UniqueCount
 from sparkps.learn.linear import scaling
-from sparkps.learn.linear.batches import Layout, order_keys
+from sparkps.learn.linear.batches import NO_OFFSETS, Layout, order_keys
 from sparkps.learn.linear.entries import keyed_rows
 from sparkps.learn.linear.names import CODES, ValueNames, number_keys
 
@@ -38,22 +39,35 @@ class Section(NamedTuple):
     labels: Array  # float64: values, or positions among the classes
     weights: Array  # float64, with a mean of 1 over all workers
     draws: Array  # a random uint64 for each row, which depends on its content alone
-    offsets: Array  # float64, which are added to the margins
     far: Array  # which rows have a far value, once they are conditioned
+    given_offsets: Array = NO_OFFSETS  # float64, which are added to the margins
+
+    @property
+    def offsets(self) -> Array:
+        """Each row's offset, which is 0 if none is given."""
+        return self.given_offsets if len(self.given_offsets) else np.zeros(len(self.labels))
 
     def far_rows(self) -> Rows:
         """Return the rows that have a far value."""
         return self.rows.take(np.flatnonzero(self.far))
 
 
+class HeldOut(NamedTuple):
+    """One worker's validation rows, as they were read. Both lists have an item for each chunk, and may be empty."""
+
+    chunks: SpillList[Chunk]
+    targets: SpillList[Targets]
+
+
 class LabeledRows(NamedTuple):
-    """One worker's rows, in the order of their batches. There is at least one section."""
+    """One worker's training rows, in the order of their batches. There is at least one section."""
 
     sections: SpillList[Section]
     layout: Layout
     stats: DatasetStats
     names: pa.Table  # the values behind the rows' hashed keys
     id_columns: IdColumns
+    held_out: HeldOut | None = None  # if the fit has validation rows, on which nothing else here depends
 
     def each_rows(self) -> Iterator[Rows]:
         """Yield each section's features."""
@@ -67,6 +81,7 @@ class LabelStats(NamedTuple):
     degrees_of_freedom: float  # the degrees of freedom, which is MLlib's divisor for an unbiased variance: Σw − Σw²/Σw
     mean: float
     deviation: float  # biased; exactly 0 for a constant
+    shift: float | None = None  # if a classifier's rows have offsets, what those add to its best constant intercept
 
 
 def read(
@@ -87,7 +102,10 @@ def read(
     reader = TrainingReader(worker, spec, summed=True)
     has_raw_numbers = features.vector is None and len(features.text) < len(features.names)
     with worker.phase("load"):
-        chunks: Iterable[TrainingChunk] = reader.read(source)
+        held_out = HeldOut(memory.hold(), memory.hold()) if spec.validation else None
+        chunks: Iterable[TrainingChunk] = (
+            _training_chunks(reader, source, held_out) if held_out else reader.read(source)
+        )
         id_columns = {}
         if codes and has_raw_numbers:  # Only all workers' rows tell which columns hold ids, and so what the keys are.
             raw = memory.hold(chunks)
@@ -98,19 +116,41 @@ def read(
     entries = sum(rows.entries for rows in keyed)
     targets, stats = reader.finish(entries)
     with worker.phase("prepare"):
+        if held_out:
+            targets = memory.hold(_training_targets(targets, held_out))
         draws = sections.draw(memory, memory.hold(map(Targets.mixed_into, targets, encoder.hashes.drain())), seed)
         count = batch_count(stats.rows, worker.size)
         layout = Layout.of(draws, count, entries)
         if not keyed:
-            keyed.append(_no_rows(features))
-            targets.append(Targets(np.empty(0), None, None))
+            keyed.append(no_rows(features))
+            targets.append(Targets(np.empty(0), None, None, None if features.offset is None else NO_OFFSETS))
             draws.append(np.empty(0, np.uint64))
         to_sort = map(partial(_for_sorting, count), keyed.drain(), targets.drain(), draws.drain())
         in_order = sections.in_order(memory, to_sort, map(sum, layout.sections))
-        held = memory.hold(Section._make([*columns, np.zeros(len(columns[1]), bool)]) for columns in in_order)
+        held = memory.hold(map(_section_of, in_order))
         for emptied in (keyed, targets, draws, encoder.hashes):
             emptied.clear()
-    return LabeledRows(held, layout, stats, encoder.names.table(), id_columns)
+    return LabeledRows(held, layout, stats, encoder.names.table(), id_columns, held_out)
+
+
+def _training_chunks(
+    reader: TrainingReader, source: Iterable[pa.RecordBatch], held_out: HeldOut
+) -> Iterator[TrainingChunk]:
+    """Yield the chunks of training rows, and add those of validation rows to `held_out`."""
+    for batch in source:
+        flags = batch.column("validation").fill_null(False)  # The reader refuses a null.
+        yield from reader.read([batch.filter(pc.invert(flags))])
+        for chunk in reader.read([batch.filter(flags)]):
+            held_out.chunks.append(chunk.features)
+
+
+def _training_targets(targets: SpillList[Targets], held_out: HeldOut) -> Iterator[Targets]:
+    """Empty a list of those chunks' targets. Yield the training rows', and add the others to `held_out`."""
+    for own in targets.drain():
+        if own.training.any():
+            yield own
+        else:
+            held_out.targets.append(own)
 
 
 class _KeyEncoder:
@@ -146,17 +186,22 @@ def _in_one_form(chunks: SpillList[Rows], features: Features) -> SpillList[Rows]
     return chunks
 
 
-def _no_rows(features: Features) -> Rows:
+def no_rows(features: Features) -> Rows:
     """Return the rows of a worker without any, in the types that the other workers have."""
     keys = np.empty(0, np.int32 if features.vector else np.int64)
     return Rows(np.zeros(1, np.int64), keys, np.empty(0, np.float64 if features.precise else np.float32))
 
 
 def _for_sorting(count: int, rows: Rows, targets: Targets, draws: Array) -> Columns:
-    """Return a chunk's keys for sorting into `count` batches, and the first columns of a `Section`."""
+    """Return a chunk's keys for sorting into `count` batches, and then the columns for `_section_of`."""
     weights = np.ones(rows.size) if targets.weights is None else targets.weights.astype(np.float64)
-    offsets = np.zeros(rows.size) if targets.offsets is None else targets.offsets
-    return order_keys(draws, count), rows, targets.labels.astype(np.float64), weights, draws, offsets
+    offsets = [] if targets.offsets is None else [targets.offsets]
+    return order_keys(draws, count), rows, targets.labels.astype(np.float64), weights, draws, *offsets
+
+
+def _section_of(columns: Columns) -> Section:
+    rows, labels, weights, draws, *offsets = columns
+    return Section(rows, labels, weights, draws, np.zeros(len(labels), bool), *offsets)
 
 
 def _compact(rows: Rows) -> Rows:

@@ -23,6 +23,7 @@ from sparkps.learn.linear.batches import INTERCEPT, WEIGHT, HeldBatch
 from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
+from sparkps.learn.linear.validation import TableRounds, Validation
 from sparkps.learn.resume_log import ResumeLog
 from sparkps.store import optim
 from sparkps.store.codec import Quantize
@@ -103,12 +104,17 @@ class Stochastic:
         return math.ceil(rows / min(size, math.ceil(rows * self.batch_fraction)))
 
     def solve(
-        self, worker: Worker, problem: Problem, parts: list[HeldBatch], initial: LinearScorer | None
+        self,
+        worker: Worker,
+        problem: Problem,
+        parts: list[HeldBatch],
+        initial: LinearScorer | None,
+        validation: Validation | None = None,
     ) -> list[float]:
         """Train, and return each epoch's mean loss."""
         if self.for_long_rows:  # An entry's factors grow from their first values in step with the pairs it has.
             rate = self.step_size * math.sqrt(max(_LONG_ROW / problem.partners, 1))
-            return replace(self, step_size=rate, for_long_rows=False).solve(worker, problem, parts, initial)
+            return replace(self, step_size=rate, for_long_rows=False).solve(worker, problem, parts, initial, validation)
         repeats = max(_STEPS_AN_EPOCH // len(parts), 1) if self.repeats_few_rows else 1
         with worker.phase("prepare"):
             codec = Quantize(self.gradient_bits, seed=seed_of(self.seed)) if self.gradient_bits else None
@@ -116,16 +122,23 @@ class Stochastic:
             init = problem.first_factors or 0
             table = worker.keyed(COEFFICIENTS, problem.model_spec.columns, optimizer=optimizer, codec=codec, init=init)
             steps = [_KeyedBatch(part, _resolved(worker, table, part) if self.epochs else None) for part in parts]
-            steps, first = _prepare(worker, problem, steps, initial)
-        losses = self._descend(worker, table, problem, steps * repeats, first, len(parts))
+            first = 0  # the worker's first step of training
+            if problem.scaled or problem.penalized or initial or validation:
+                steps, first = _prepare(worker, problem, steps, initial)
+            rounds = TableRounds(worker, table, problem, initial, validation) if validation else None
+        losses = self._descend(worker, table, problem, steps * repeats, first, len(parts), rounds)
+        after = first + len(losses) * len(steps) * repeats
+        if rounds:
+            rounds.finish()
+            after += len(losses) + 1
         # Under SSP and ASP, this waits for the rest.
         history = (worker.all_reduce(losses) / (problem.weight * repeats)).tolist()
         if history:
-            first_loss = history[0] if initial else math.log(problem.model_spec.outputs)
+            first_loss = history[0] if initial or problem.has_offsets else math.log(problem.model_spec.outputs)
             if history[-1] > _HOPELESS_LOSS + first_loss:
                 raise self._diverged(f"by the last step of epoch {len(history)}")
         if problem.l1.any():
-            _push_curvature(worker, table, problem, steps, first + len(losses) * len(steps) * repeats)
+            _push_curvature(worker, table, problem, steps, after)
         return history
 
     def coefficients(
@@ -170,6 +183,7 @@ class Stochastic:
         steps: list[_KeyedBatch],
         first: int,
         batch_count: int,
+        rounds: TableRounds | None,
     ) -> list[float]:
         """Train from the worker's step `first` on, and return its summed loss in each epoch.
 
@@ -179,12 +193,13 @@ class Stochastic:
         # SGD takes a batch's mean gradient. The others take its sum, which suits their initial accumulators.
         factor = batch_count / problem.weight if self.name == "sgd" else 1.0
         count = len(steps)
+        steps_an_epoch = count + 1 if rounds else count
         losses = []
         previous = math.inf
         rows = 0
         for epoch in range(self.epochs):
             order = np.random.default_rng(seed_of(self.seed, epoch)).permutation(count)
-            skipped = worker.step - first - epoch * count
+            skipped = worker.step - first - epoch * steps_an_epoch
             total = log.take(epoch, 0.0)
             if skipped < count:
                 (pulled,) = worker.pull((table, steps[order[skipped]].keys))
@@ -203,6 +218,8 @@ class Stochastic:
                 else:
                     worker.clock()
             losses.append(total)
+            if rounds and rounds.end_round():
+                break
             if self.tolerance and epoch + 1 < self.epochs:
                 current = float(worker.all_reduce(total))
                 if abs(previous - current) < self.tolerance * current:
@@ -240,8 +257,6 @@ def _prepare(
     worker: Worker, problem: Problem, steps: list[_KeyedBatch], initial: LinearScorer | None
 ) -> tuple[list[_KeyedBatch], int]:
     """Scale the batches in place. Return them with their penalties, and the number of steps that this takes."""
-    if not (problem.scaled or problem.penalized or initial):
-        return steps, 0
     parts = [step.batch for step in steps]
     by_key: SpillList[tuple[Array | None, Array | None]] = worker.memory.hold()
     for part, shared in zip(parts, shared_moments.share(worker, parts), strict=True):

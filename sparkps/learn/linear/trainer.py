@@ -14,25 +14,41 @@ from sparkps.client.worker import Worker
 from sparkps.errors import DataError
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
+from sparkps.learn.data.offsets import for_one_margin
 from sparkps.learn.data.targets import DatasetStats, LabelSpec
-from sparkps.learn.linear import batches, outliers, partitioned, penalty, pilot, reading
-from sparkps.learn.linear.batches import INTERCEPT
+from sparkps.learn.early_stopping import EarlyStopping
+from sparkps.learn.linear import (
+    batches,
+    offsets,
+    outliers,
+    partitioned,
+    penalty,
+    pilot,
+    reading,
+    robust_labels,
+    validation,
+)
+from sparkps.learn.linear.batches import INTERCEPT, Piece
 from sparkps.learn.linear.conditioning import Conditioned, Coordinates, as_given, condition
 from sparkps.learn.linear.descent import Descent
 from sparkps.learn.linear.names import NO_NAMES, merge_names
 from sparkps.learn.linear.objective import Objective
 from sparkps.learn.linear.pilot import PilotFit, PilotSample
 from sparkps.learn.linear.prior import agree_on_prior
-from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem, Solver
+from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, SCALE, Problem
 from sparkps.learn.linear.reading import LabeledRows, LabelStats
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.linear.scorer import CentredFactorScorer, FactorScorer, LinearScorer
+from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.trained_tables import TrainedTables
+from sparkps.learn.linear.validation import Validation
+from sparkps.learn.metrics import metric_for
 from sparkps.learn.model_limit import NO_LIMIT, ModelLimit
 from sparkps.learn.predictor import Predictor
 from sparkps.learn.trainer import Resources, Training
 
 CHOSEN_PENALTY = "regParam"  # its name among the curves that `collect` returns
+_DEFAULT_STOPPING = EarlyStopping(patience=10)
 
 
 class SampleFindings(NamedTuple):
@@ -57,7 +73,7 @@ class WorkerResult(NamedTuple):
 
     stats: DatasetStats
     plan: SolverPlan
-    history: list[float]
+    curves: dict[str, list[float]]
     names: pa.Table
     bounds: outliers.Bounds
     in_parts: LinearScorer | None  # from worker 0, if the model is too large to collect; then there are no names
@@ -73,6 +89,7 @@ class LinearTrainer:
     seed: int
     initial: LinearScorer | None = None
     model_limit: ModelLimit = NO_LIMIT
+    stopping: EarlyStopping = _DEFAULT_STOPPING
 
     def start(self, store: Store, resources: Resources) -> Training:
         """Return the fit. It declares no tables: the workers do, once they know the classes."""
@@ -91,7 +108,8 @@ class LinearTrainer:
         with worker.phase("prepare"):
             stats = examples.stats
             names = examples.names
-            labels = reading.describe_labels(worker, examples.sections)
+            metric = metric_for(self.stopping.metric, stats) if self.stopping.metric else None
+            examples, labels = self._with_labels_described(worker, examples)
             rows, bounds = self._without_outliers(worker, examples, labels)
             examples = rows.examples
             bounds = examples.id_columns | bounds
@@ -99,10 +117,17 @@ class LinearTrainer:
             problem = plan.problem
             initial = self._first_model(plan)
             slots = batches.slots_for(examples.each_rows())
-            in_units = ((own.rows, own.labels / problem.label_unit, own.weights) for own in examples.sections.drain())
+            in_units = (
+                Piece(own.rows, own.labels / problem.label_unit, own.weights, own.given_offsets)
+                for own in examples.sections.drain()
+            )
             own_batches = batches.cut(worker.memory, in_units, examples.layout, slots)
             del in_units
             examples.sections.clear()
+            rounds = None
+            if examples.held_out:
+                batch = validation.batch_of(worker, rows, self.label_spec.features, bounds, problem)
+                rounds = Validation(worker, batch, problem, initial, self.stopping, metric, len(stats.classes))
 
             def keys() -> Iterable[Array]:
                 yield from (batch.keys for batch in own_batches)
@@ -112,9 +137,12 @@ class LinearTrainer:
             is_partitioned = partitioned.too_large(worker, self.model_limit, keys, problem, names)
             if is_partitioned:
                 names = NO_NAMES
-        losses = self.solver.solve(worker, problem, own_batches, initial)
+        losses = self.solver.solve(worker, problem, own_batches, initial, rounds)
+        curves = {"loss": list(map(problem.in_label_units, losses))}
+        if rounds:
+            curves |= rounds.curves(problem.model_spec.loss.mllib_factor if isinstance(self.solver, Descent) else 1.0)
         in_parts = self._write_parts(worker, plan) if is_partitioned else None
-        return WorkerResult(stats, plan, list(map(problem.in_label_units, losses)), names, bounds, in_parts)
+        return WorkerResult(stats, plan, curves, names, bounds, in_parts)
 
     def collect(self, store: Store, results: list[WorkerResult]) -> tuple[Predictor, dict[str, list[float]]]:
         """Return the model in the user's own units, the history of its loss, and the penalty if it was chosen."""
@@ -131,7 +159,7 @@ class LinearTrainer:
             scorer = CentredFactorScorer(scorer.rows, scorer.intercepts, scorer.names, centres)
         baseline = agreed.plan.coordinates.baseline
         scorer.baseline = baseline.where(~np.isin(baseline.keys, centres.keys))
-        curves = {"loss": agreed.history}
+        curves = dict(agreed.curves)
         if self.objective.reg_param is None:
             curves[CHOSEN_PENALTY] = [plan.reg_param]
         features = self.label_spec.features
@@ -143,10 +171,11 @@ class LinearTrainer:
         problem = plan.problem
         outputs = problem.model_spec.outputs
         keys, values = self.solver.coefficients(tables, problem, initial)
-        intercept = slice(*keys.searchsorted([INTERCEPT, INTERCEPT + 1]))  # A part of a model may lack it.
-        intercepts = (problem.base + values[intercept, :outputs].sum(axis=0)) * problem.label_unit
-        keys = np.delete(keys, intercept)
-        values = np.delete(values, intercept, axis=0)
+        first, middle, last = keys.searchsorted([SCALE, INTERCEPT, INTERCEPT + 1])  # A part of a model may lack both.
+        scale = float(values[first:middle].sum()) * problem.label_unit
+        intercepts = (problem.base + values[middle:last, :outputs].sum(axis=0)) * problem.label_unit
+        keys = np.delete(keys, slice(first, last))
+        values = np.delete(values, slice(first, last), axis=0)
         if problem.scaled:
             values /= problem.scales(keys, tables.keyed_table(MOMENTS).lookup(keys))[:, None]
         with np.errstate(over="ignore"):
@@ -158,13 +187,35 @@ class LinearTrainer:
         if initial:
             absent = ~np.isin(initial.keys, keys, assume_unique=True)
             scorer = scorer.added(initial.keys[absent], initial.coefficients[absent])
+        if problem.box:  # The change to the user's coordinates is exact for all that has a bound.
+            scorer = problem.box.enclosing(scorer)
         scorer = plan.coordinates.for_user(scorer)
         if not (np.isfinite(scorer.coefficients).all() and np.isfinite(scorer.intercepts).all()):
             raise DataError(
                 f"a coefficient is beyond the range of a double, since {self.label_spec.label!r} is too large for its "
                 "feature; change the units of one of them"
             )
-        return _tidied(scorer, bool(problem.l1.any()))
+        scorer = _tidied(scorer, problem)
+        if problem.model_spec.loss.fits_scale:
+            scorer.scale = scale
+        return scorer
+
+    def _with_labels_described(self, worker: Worker, examples: LabeledRows) -> tuple[LabeledRows, LabelStats]:
+        """Return the rows with the labels that the solver is to learn, and the statistics of those."""
+        stats = examples.stats
+        offset = self.label_spec.features.offset
+        model_spec = self.objective.model_spec(stats)
+        if offset is not None and model_spec.outputs > 1:
+            raise for_one_margin(offset, model_spec.outputs)
+        if offset is not None and not stats.classes:
+            examples = examples._replace(sections=examples.sections.map(offsets.from_labels))
+        labels = reading.describe_labels(worker, examples.sections)
+        if offset is not None and stats.classes:
+            (log_odds,) = model_spec.loss.first_guess(stats, labels, fit_intercept=True).intercepts
+            labels = labels._replace(shift=offsets.shift_of_intercept(worker, examples.sections, log_odds))
+        if model_spec.loss.fits_scale:
+            labels = robust_labels.robust(worker, examples, labels)
+        return examples, labels
 
     def _without_outliers(
         self, worker: Worker, examples: LabeledRows, labels: LabelStats
@@ -190,7 +241,9 @@ class LinearTrainer:
         if model_spec.outputs > 1 and examples.sections[0].rows.is_dense:
             with_keys = examples.sections.map(lambda own: own._replace(rows=own.rows.take(np.arange(own.rows.size))))
             examples = examples._replace(sections=with_keys)
-        return condition(worker, examples, features, model_spec.fit_intercept and model_spec.fit_linear)
+        bounds = self.objective.bounds
+        has_free_intercept = model_spec.fit_intercept and not (bounds and bounds.on_intercepts)
+        return condition(worker, examples, features, has_free_intercept and model_spec.fit_linear)
 
     def _outlier_bounds(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> outliers.Bounds:
         """Return bounds for the raw columns whose far values a fit on a sample judges to be outliers."""
@@ -249,6 +302,9 @@ class LinearTrainer:
             values = np.pad(start.values[chosen] * problem.label_unit, ((0, 0), (0, problem.model_spec.factors)))
             intercepts = (problem.base + start.values[start.keys == INTERCEPT][0]) * problem.label_unit
             plan = plan._replace(start=LinearScorer.from_arrays(start.keys[chosen], values, intercepts))
+        if problem.box and plan.start is None:  # so that keys which no row has come within their bounds too
+            no_values = np.empty((0, problem.model_spec.outputs))
+            plan = plan._replace(start=LinearScorer.from_arrays(NO_VALUES.keys, no_values, problem.base))
         if first := self._first_model(plan):
             base = first.intercepts if problem.model_spec.fit_intercept else np.zeros(first.outputs)
             problem = problem._replace(base=base / problem.label_unit)
@@ -256,7 +312,9 @@ class LinearTrainer:
 
     def _first_model(self, plan: SolverPlan) -> LinearScorer | None:
         """Return the model that the solver starts from, in its coordinates."""
-        return plan.start if self.initial is None else plan.coordinates.for_solver(self.initial)
+        first = plan.start if self.initial is None else plan.coordinates.for_solver(self.initial)
+        box = plan.problem.box
+        return box.enclosing(first) if box and first else first
 
     def _write_parts(self, worker: Worker, agreed: SolverPlan) -> LinearScorer | None:
         """Have the shards write the model as part files. In worker 0, return the scorer that reads them."""
@@ -300,16 +358,16 @@ def _with_curvatures(problem: Problem, start: PilotFit, far_keys: Array) -> Prob
     return problem._replace(unusual=unusual)
 
 
-def _tidied(scorer: LinearScorer, has_l1: bool) -> LinearScorer:
+def _tidied(scorer: LinearScorer, problem: Problem) -> LinearScorer:
     """Return the model without rows of zeros, and with the classes centred as MLlib has them.
 
-    Centring changes no probability, and raises no L2 penalty.
+    Centring changes no probability, and raises no L2 penalty. It could break a bound.
     """
     values = scorer.coefficients
     intercepts = scorer.intercepts
-    if scorer.outputs > 1:
+    if scorer.outputs > 1 and not problem.box:
         intercepts = intercepts - intercepts.mean()
-        if not has_l1:
+        if not problem.l1.any():
             values = values - values.mean(axis=1, keepdims=True)
     if values.all():
         return scorer.from_arrays(scorer.keys, values, intercepts)

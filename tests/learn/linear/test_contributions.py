@@ -17,7 +17,7 @@ FACTORS = FMRegressor(solver="lbfgs", maxIter=10, initStd=0.3, factorPrior=0.0)
 
 
 def shapley_values(predictor, rows, baseline):
-    """Return the values by their definition, as (rows, outputs, players + 1). `baseline` has a value for each column."""
+    """Return the values by their definition, as (rows, outputs, players + 1). `baseline` is a row, as a dict."""
     players = list(rows)
 
     def worth(present):
