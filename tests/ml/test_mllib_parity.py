@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from pyspark.ml import classification, regression
-from pyspark.ml.linalg import Vectors
+from pyspark.ml.linalg import Matrices, Vectors
 from scipy.special import logsumexp
 
-from sparkps.ml import FMClassifier, FMRegressor, LinearRegression, LogisticRegression
+from sparkps.ml import FMClassifier, FMRegressor, LinearRegression, LogisticRegression, LogisticRegressionModel
 from tests.support import datasets
 
 CONVERGED = {"maxIter": 3000, "tol": 1e-10}
@@ -105,6 +105,29 @@ def test_the_normal_equations_give_mllibs_answer_in_one_iteration(small):
     ours, theirs = (kind(**params).fit(small) for kind in (LinearRegression, regression.LinearRegression))
     np.testing.assert_allclose(np.column_stack(solution(ours)), np.column_stack(solution(theirs)), rtol=1e-4)
     assert ours.summary.regParam == 0.001
+
+
+def test_the_huber_loss_gives_mllibs_answer(small):
+    rows = small.selectExpr("features", "if(x > 1.5, 50, label) as label")
+    params = {"loss": "huber", "regParam": 0.05, "epsilon": 1.5}
+    ours, theirs = (kind(**params).fit(rows) for kind in (LinearRegression, regression.LinearRegression))
+    found, expected = ([*model.coefficients, model.intercept, model.scale] for model in (ours, theirs))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_bounds_give_mllibs_answer_and_are_saved(small, tmp_path):
+    params = {
+        "labelCol": "high",
+        "regParam": 0.01,
+        "lowerBoundsOnCoefficients": Matrices.dense(1, 3, [-np.inf, 0.0, 1.5]),
+        "upperBoundsOnIntercepts": Vectors.dense(-0.5),
+    }
+    ours, theirs = (kind(**params).fit(small) for kind in (LogisticRegression, classification.LogisticRegression))
+    np.testing.assert_allclose(np.column_stack(solution(ours)), np.column_stack(solution(theirs)), atol=1e-3)
+    assert (ours.coefficients[1], ours.intercept) == (0, -0.5)
+    ours.save(str(tmp_path / "model"))
+    loaded = LogisticRegressionModel.load(str(tmp_path / "model"))
+    assert {name: loaded.getOrDefault(name) for name in params} == params
 
 
 @pytest.mark.parametrize(

@@ -21,10 +21,8 @@ from sparkps.learn.linear.conditioning import Conditioned, Coordinates
 from sparkps.learn.linear.losses import LinearLoss
 from sparkps.learn.linear.pilot import PilotSample
 from sparkps.learn.linear.problem import Problem, UnusualKeys
-from sparkps.learn.linear.reading import Section
+from sparkps.learn.linear.reading import Bounds, Section
 from sparkps.learn.linear.scaling import ByKey, rows_of_entries
-
-Bounds = dict[int, tuple[float, float]]  # by column
 
 _GROSS = 40.0  # in multiples of the distance at which a value is far
 _ISOLATED = 0.001  # of the rows

@@ -29,7 +29,8 @@ from sparkps.learn.linear.names import CODES, ValueNames, number_keys
 _UNIQUE_FRACTION = 0.5  # of the rows, at most, whose id may be theirs alone
 _ROUNDING = 1e-15  # A deviation below this fraction of the mean is that of a constant.
 
-IdColumns = dict[int, tuple[float, float]]  # the numeric columns that count as categories too, with their bounds
+Bounds = dict[int, tuple[float, float]]  # by raw column; a number beyond them counts as missing
+IdColumns = Bounds  # the numeric columns that count as categories too, with their bounds
 
 
 class Section(NamedTuple):

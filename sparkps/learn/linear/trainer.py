@@ -36,7 +36,7 @@ from sparkps.learn.linear.objective import Objective
 from sparkps.learn.linear.pilot import PilotFit, PilotSample
 from sparkps.learn.linear.prior import agree_on_prior
 from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, SCALE, Problem
-from sparkps.learn.linear.reading import LabeledRows, LabelStats
+from sparkps.learn.linear.reading import Bounds, LabeledRows, LabelStats
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.linear.scorer import CentredFactorScorer, FactorScorer, LinearScorer
 from sparkps.learn.linear.solver import Solver
@@ -75,7 +75,7 @@ class WorkerResult(NamedTuple):
     plan: SolverPlan
     curves: dict[str, list[float]]
     names: pa.Table
-    bounds: outliers.Bounds
+    bounds: Bounds
     in_parts: LinearScorer | None  # from worker 0, if the model is too large to collect; then there are no names
 
 
@@ -219,7 +219,7 @@ class LinearTrainer:
 
     def _without_outliers(
         self, worker: Worker, examples: LabeledRows, labels: LabelStats
-    ) -> tuple[Conditioned, outliers.Bounds]:
+    ) -> tuple[Conditioned, Bounds]:
         """Use the rows up. Return them in the solver's coordinates, and the bounds beyond which a number is missing."""
         rows = self._conditioned(worker, examples)
         bounds = self._outlier_bounds(worker, rows, labels)
@@ -245,7 +245,7 @@ class LinearTrainer:
         has_free_intercept = model_spec.fit_intercept and not (bounds and bounds.on_intercepts)
         return condition(worker, examples, features, has_free_intercept and model_spec.fit_linear)
 
-    def _outlier_bounds(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> outliers.Bounds:
+    def _outlier_bounds(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> Bounds:
         """Return bounds for the raw columns whose far values a fit on a sample judges to be outliers."""
         if self.label_spec.features.vector or not len(rows.far_keys):
             return {}

@@ -22,9 +22,8 @@ from sparkps.learn.linear import batches, scaling
 from sparkps.learn.linear.batches import NO_OFFSETS, WEIGHT, HeldBatch, Layout, Piece
 from sparkps.learn.linear.conditioning import Conditioned
 from sparkps.learn.linear.entries import keyed_rows
-from sparkps.learn.linear.outliers import Bounds
 from sparkps.learn.linear.problem import MOMENTS, SCALE, Problem
-from sparkps.learn.linear.reading import no_rows
+from sparkps.learn.linear.reading import Bounds, no_rows
 from sparkps.learn.linear.scorer import LinearScorer, pair_rows
 from sparkps.learn.metrics import Scored
 from sparkps.learn.resume_log import ResumeLog
