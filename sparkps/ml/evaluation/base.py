@@ -6,10 +6,10 @@ from typing import Any
 from pyspark.ml import evaluation as mllib
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkps.ml.converters import text
+from sparkps.ml.evaluation.columns import counted_rows, weights
 from sparkps.ml.params import DeclaredParams, Option
 from sparkps.spark.data import frame_columns
 
@@ -38,15 +38,11 @@ class RowEvaluator(LabelEvaluator):
     weightCol = Option(None, text, "a column of row weights; a row of weight 0 counts nowhere")
 
     def _weight(self, dataset: DataFrame) -> Column:
-        if not self.getOrDefault("weightCol"):
-            return F.lit(1.0)
-        return frame_columns.number(self._field(dataset, "weightCol"), "weightCol")
+        return weights(dataset, self.getOrDefault("weightCol"))
 
     def _counted_rows(self, dataset: DataFrame) -> DataFrame:
         """Return the rows whose weight isn't 0."""
-        if not self.getOrDefault("weightCol"):
-            return dataset
-        return dataset.filter(~self._weight(dataset).eqNullSafe(0.0))
+        return counted_rows(dataset, self.getOrDefault("weightCol"))
 
     def _measure(
         self, spark_class: SparkEvaluatorClass, dataset: DataFrame, columns: dict[str, Column], **params: Any

@@ -9,17 +9,17 @@ from pyspark.sql import types as T
 from sparkps.errors import ArgumentError, DataError
 from sparkps.learn.data import classes
 from sparkps.learn.data.classes import Classes, ClassLayout
-from sparkps.ml.class_columns import holds_positions, layout_of, literals, require_same_label_index, sql_type
+from sparkps.ml.class_columns import layout_of, require_same_label_index
 from sparkps.ml.converters import choice, integer, label_value, number, text
 from sparkps.ml.evaluation.base import RowEvaluator
-from sparkps.ml.labels import class_column, declared_classes
+from sparkps.ml.evaluation.columns import MAX_LABELS, labels_in, position, predicted_position
+from sparkps.ml.labels import declared_classes
 from sparkps.ml.params import Option
 from sparkps.ml.signatures import document_params
 from sparkps.spark.data import frame_columns
 
 __all__ = ["BinaryClassificationEvaluator", "MulticlassClassificationEvaluator"]
 
-_MAX_LABELS = 10_000  # distinct ones that an evaluation brings to the driver
 _MULTICLASS_METRICS = (
     "f1",
     "accuracy",
@@ -41,16 +41,7 @@ _MULTICLASS_METRICS = (
 class _ClassEvaluator(RowEvaluator):
     def _labels_in(self, dataset: DataFrame) -> Classes:
         """Return the distinct labels, in ascending order. Spark scores no row for this."""
-        label = self._field(dataset, "labelCol")
-        distinct = self._counted_rows(dataset).select(class_column(label)).distinct()
-        found = [row[0] for row in distinct.limit(_MAX_LABELS + 1).collect()]
-        if not found:
-            raise DataError(f"there are no rows to evaluate {label.name!r} on")
-        if any(value is None or value != value for value in found):
-            raise DataError(f"column {label.name!r} has a null or NaN label; drop or fill such rows")
-        if len(found) > _MAX_LABELS:
-            raise DataError(f"column {label.name!r} has more than {_MAX_LABELS:,} classes")
-        return classes.narrowed(sorted(found))
+        return labels_in(self._counted_rows(dataset), self._field(dataset, "labelCol"))
 
 
 @document_params()
@@ -81,7 +72,7 @@ class BinaryClassificationEvaluator(_ClassEvaluator):
         layout = self._layout(label, self._labels_in(dataset), scores)
         _, positive = layout.pair
         columns = {
-            "label": (_position(layout.classes, label) == positive).cast("double"),
+            "label": (position(layout.classes, label) == positive).cast("double"),
             "rawPrediction": _score(layout, scores, positive),
         }
         bins = self.getOrDefault("numBins")
@@ -149,10 +140,10 @@ class MulticlassClassificationEvaluator(_ClassEvaluator):
             known = layout.classes if layout else found
             if not layout:
                 _check_comparable(found, output)
-            columns = {"prediction": _predicted_position(known, output)}
+            columns = {"prediction": predicted_position(known, output)}
         if metric.endswith("ByLabel"):
             params["metricLabel"] = self._metric_position(known, found, layout)
-        columns["label"] = _position(known, label)
+        columns["label"] = position(known, label)
         return self._measure(mllib.MulticlassClassificationEvaluator, dataset, columns, **params)
 
     def _metric_position(self, known: Classes, found: Classes, layout: ClassLayout | None) -> float:
@@ -169,13 +160,13 @@ class MulticlassClassificationEvaluator(_ClassEvaluator):
                     f"{metric} is about one class; set metricLabel or positiveLabel to one of {classes.shown(known)}"
                 )
             value = 0
-        position = classes.position_of(known, value)
-        if position is None or classes.position_of(found, value) is None:
+        place = classes.position_of(known, value)
+        if place is None or classes.position_of(found, value) is None:
             raise ArgumentError(
                 f"{metric} is about the class {value!r}, and needs a metricLabel that both the rows "
                 f"({classes.shown(found)}) and the model have"
             )
-        return float(position)
+        return float(place)
 
 
 def _recorded_layout(output: T.StructField, label: T.StructField) -> ClassLayout | None:
@@ -193,35 +184,12 @@ def _declared_size(field: T.StructField) -> int | None:
     return field.metadata.get("ml_attr", {}).get("num_attrs")
 
 
-def _position(known: Classes, field: T.StructField) -> Column:
-    """Return the position of a column's values among classes, as a double. Any other value gets the next position."""
-    mixes_text_and_numbers = frame_columns.is_text(field) != isinstance(known[0], str)
-    are_long_ids = not isinstance(known[0], str | float)
-    is_exact = isinstance(field.dataType, T.IntegralType | T.DecimalType)
-    if mixes_text_and_numbers or (are_long_ids and not is_exact):
-        raise DataError(
-            f"column {field.name!r} is {field.dataType.simpleString()}, which can't hold the model's classes "
-            f"({classes.shown(known)})"
-        )
-    values = frame_columns.column(field.name).cast(sql_type(known))
-    if isinstance(known[0], float):
-        values = values + 0.0  # -0.0 becomes 0.0
-    ordinal = F.call_function("array_position", literals(known), values)  # from 1, and 0 for no match
-    return F.when(ordinal > 0, ordinal - 1).otherwise(len(known)).cast("double")
-
-
-def _predicted_position(known: Classes, prediction: T.StructField) -> Column:
-    if holds_positions(prediction):
-        return frame_columns.column(prediction.name).cast("double")
-    return _position(known, prediction)
-
-
 def _score(layout: ClassLayout, scores: T.StructField, positive: int) -> Column:
     """Return a number that rises with the probability of the positive class."""
     if _is_vector(scores):
         return vector_to_array(frame_columns.column(scores.name))[positive]
     if layout_of(scores) or declared_classes(scores):
-        return (_predicted_position(layout.classes, scores) == positive).cast("double")
+        return (predicted_position(layout.classes, scores) == positive).cast("double")
     return frame_columns.number(scores, "rawPredictionCol")
 
 
@@ -238,18 +206,18 @@ def _layout_of_other_scores(found: Classes, scores: T.StructField) -> ClassLayou
         size = declared_classes(scores)
         if not size:
             return ClassLayout(found)
-    return ClassLayout([float(position) for position in range(size)])
+    return ClassLayout([float(number) for number in range(size)])
 
 
 def _classes_of_other_probabilities(found: Classes, probability: T.StructField) -> Classes:
     """Return the classes of a vector whose metadata lists none, which are its positions."""
-    if not all(isinstance(value, float) and value.is_integer() and 0 <= value < _MAX_LABELS for value in found):
+    if not all(isinstance(value, float) and value.is_integer() and 0 <= value < MAX_LABELS for value in found):
         raise DataError(
             f"column {probability.name!r} has the classes 0, 1, ..., and the labels are {classes.shown(found)}; "
             "evaluate the column as the model's transform gave it, with its metadata"
         )
     size = _declared_size(probability) or int(found[-1]) + 1
-    return [float(position) for position in range(size)]
+    return [float(number) for number in range(size)]
 
 
 def _check_comparable(found: Classes, prediction: T.StructField) -> None:
