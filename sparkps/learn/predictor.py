@@ -12,17 +12,19 @@ import pyarrow as pa
 from sparkps.errors import require
 from sparkps.jit import Array
 from sparkps.kernels.elementary import exp
+from sparkps.learn.calibration.maps import CALIBRATION, Calibration
 from sparkps.learn.data import offsets
 from sparkps.learn.data.classes import ABSENT_MARGIN, Classes, ClassLayout
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.local_frames import batches_of
 from sparkps.learn.model import ModelData
 from sparkps.learn.part_files import PartFiles
+from sparkps.learn.scikit import ScikitEstimator
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-PREDICTOR_ADDITIONS = frozenset({offsets.OFFSET})  # what a saved `Predictor` of any kind may require
+PREDICTOR_ADDITIONS = frozenset({offsets.OFFSET, CALIBRATION})  # what a saved `Predictor` of any kind may require
 
 
 class Scorer:
@@ -115,6 +117,24 @@ def _only_bias(biases: Array, width: int) -> "csr_matrix":
     return sparse.csr_matrix((biases, np.full(rows, width - 1), np.arange(rows + 1)), (rows, width))
 
 
+class _CalibratedScorer(Scorer):
+    """A classifier's scorer whose margins go through a calibration."""
+
+    def __init__(self, scorer: Scorer, calibration: Calibration) -> None:
+        self._scorer = scorer
+        self._calibration = calibration
+        self.outputs = scorer.outputs
+
+    def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
+        return self._calibration.margins(self._scorer.margins(batch, features))
+
+    def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
+        return self._calibration.contributions(self._scorer.contributions(batch, features))
+
+    def lean(self) -> Scorer:
+        return _CalibratedScorer(self._scorer.lean(), self._calibration)
+
+
 class _ScorerByClass(Scorer):
     """A scorer whose outputs follow a layout: a margin for the positive class, or one for each position."""
 
@@ -145,12 +165,12 @@ class _ScorerByClass(Scorer):
 
 
 @dataclass
-class Predictor:
+class Predictor(ScikitEstimator):
     """A trained classifier or regression that scores without Spark.
 
     `sparkps.load` and a fitted model's `predictor()` return one. Wherever a method takes a `table`, that is a
     pandas or Arrow table with the model's columns, a dict of columns, a dict of scalars as one row, or a
-    matrix of the features.
+    matrix of the features. scikit-learn's inspection tools and scorers take it for a fitted estimator.
 
     Attributes:
         features: The columns that the model reads.
@@ -165,6 +185,7 @@ class Predictor:
         compact: Whether `classes` lists only the learned ones. Otherwise a small whole number is its own
             position.
         class_names: The values that a StringIndexer gave the classes 0, 1, ..., if one made the label.
+        calibration: The maps that the scorer's margins go through, if the model is calibrated.
     """
 
     features: Features
@@ -175,6 +196,7 @@ class Predictor:
     positive_label: Any = None
     compact: bool = False
     class_names: tuple[str, ...] = ()
+    calibration: Calibration | None = None
 
     @cached_property
     def layout(self) -> ClassLayout:
@@ -194,12 +216,19 @@ class Predictor:
     def to_data(self) -> ModelData:
         """Return all that a save must keep."""
         fields, tables = self.scorer.to_tables()
-        additions = self.scorer.additions() + ([] if self.features.offset is None else [offsets.OFFSET])
+        additions = list(self.scorer.additions())
+        if self.features.offset is not None:
+            additions.append(offsets.OFFSET)
+        if self.calibration is not None:
+            additions.append(CALIBRATION)
         return ModelData(self.scorer.kind, fields, tables, self.parts, additions, self.to_json())
 
     def to_json(self) -> dict[str, Any]:
         """Return all but the scorer, as fields of a saved model's manifest."""
-        return {"features": self.features.to_json(), **self.layout.to_json(), "thresholds": self.thresholds}
+        fields = {"features": self.features.to_json(), **self.layout.to_json(), "thresholds": self.thresholds}
+        if self.calibration is not None:
+            fields[CALIBRATION] = self.calibration.to_json()
+        return fields
 
     @staticmethod
     def from_json(fields: dict[str, Any], scorer: Scorer) -> "Predictor":
@@ -215,6 +244,7 @@ class Predictor:
             layout.positive,
             layout.compact,
             layout.names,
+            Calibration.from_json(fields[CALIBRATION]) if CALIBRATION in fields else None,
         )
 
     def predict(self, table: Any) -> Array:
@@ -238,7 +268,7 @@ class Predictor:
             A matrix of shape (rows, classes), in the order of `classes`.
         """
         require(self.learned, "a regression model has no probabilities; use predict")
-        return self.probabilities(self.margins(table))
+        return self.probabilities(self.margins(table))[:, self._columns_for_caller()]
 
     def margins(self, table: Any) -> Array:
         """Compute the raw scores, before any logistic function, softmax or inverse link.
@@ -307,10 +337,15 @@ class Predictor:
             return {"prediction": chosen, "probability": probability}
         return {"prediction": positions.astype(float), "probability": probability, "predictedLabel": chosen}
 
-    def scorer_by_class(self) -> Scorer:
-        """Return a scorer whose outputs are the columns of `margins`."""
+    def scorer_by_output(self) -> Scorer:
+        """Return the scorer with the offset and then the calibration applied. Its outputs follow `learned`."""
         offset = self.features.offset
         scorer = self.scorer if offset is None else _ScorerWithOffset(self.scorer, offset)
+        return scorer if self.calibration is None else _CalibratedScorer(scorer, self.calibration)
+
+    def scorer_by_class(self) -> Scorer:
+        """Return a scorer whose outputs are the columns of `margins`."""
+        scorer = self.scorer_by_output()
         if scorer.outputs == 1:
             rearranged = self.layout.flipped
         else:

@@ -16,12 +16,14 @@ from sparkps.io import saves
 from sparkps.io.credentials import PublicPath
 from sparkps.jit import Array
 from sparkps.learn import manifests
+from sparkps.learn.calibration.fitting import METHODS
 from sparkps.learn.data.classes import ABSENT_MARGIN, positive_position
 from sparkps.learn.data.features import Features
 from sparkps.learn.manifests import MODEL
 from sparkps.learn.model import Model
 from sparkps.learn.predictor import Predictor
 from sparkps.ml import class_columns
+from sparkps.ml.calibration import CalibrationRows, features_for_tasks
 from sparkps.ml.class_columns import Outputs
 from sparkps.ml.contributions import contributions_column
 from sparkps.ml.inputs import check_frame
@@ -37,6 +39,7 @@ from sparkps.spark.data.udfs import as_lists, batch_column, require_new
 from sparkps.spark_internals import is_connect, reset_uid
 
 Self = TypeVar("Self", bound="StoreModel")
+Classifier = TypeVar("Classifier", bound="ClassifierModel")
 
 
 class _LastBroadcast(NamedTuple):
@@ -192,7 +195,8 @@ class SupervisedModel(SupervisedParams, StoreModel):
         predictor = self.predictor()
         predictor = replace(predictor, scorer=predictor.scorer_by_class())
         features = predictor.features
-        scorer = self._broadcast(dataset, predictor.scorer.lean(), (predictor.layout.flipped, features.offset))
+        variant = (predictor.layout.flipped, features.offset, predictor.calibration)
+        scorer = self._broadcast(dataset, predictor.scorer.lean(), variant)
         inputs = feature_columns(dataset, features)
         scratch = f"scores_{secrets.token_hex(4)}"
         scored = dataset.withColumn(scratch, _scores(predictor, scorer, inputs))
@@ -279,6 +283,24 @@ class ClassifierModel(ClassifierParams, SupervisedModel):
         predictor = self.predictor()
         return class_columns.vector(predictor.layout, predictor.probabilities(self._margins_of(value))[0], 0.0)
 
+    def calibrate(self: Classifier, dataset: DataFrame, method: str = "isotonic") -> Classifier:
+        """Return a copy of the model whose probabilities match how often the classes occur in some rows.
+
+        Its margins, contributions and predictions follow those probabilities. Its coefficients or trees, and its
+        `summary`, stay those of the fit. A calibration that the model has already is replaced.
+
+        Args:
+            dataset: Rows with the features and the label, which the fit should not have seen. They are weighted if
+                they have the model's weight column, and `classWeight` doesn't apply to them.
+            method: "isotonic" fits any increasing curve to the margins. "sigmoid" only scales and shifts them.
+        """
+        require(method in METHODS, f"method must be {' or '.join(map(repr, METHODS))}, not {method!r}")
+        check_frame(dataset)
+        require(not dataset.isStreaming, "calibrate needs a static DataFrame; only transform takes a stream")
+        calibrated = self.copy()
+        calibrated.trained = replace(self.trained, calibration=CalibrationRows(self, dataset).calibration(method))
+        return calibrated
+
     def _position_of(self, value: Any) -> int:
         return int(self.predictor().choose(self._margins_of(value))[0])
 
@@ -291,9 +313,7 @@ class ClassifierModel(ClassifierParams, SupervisedModel):
 
 def _scores(predictor: Predictor, scorer: Any, inputs: dict[str, Column]) -> Column:
     """Return the one column that Python computes: a regression's predictions, or a classifier's margins."""
-    features = predictor.features
-    if features.vector:  # Tasks don't need the names of a vector's slots, which may be very many.
-        features = replace(features, names={}, nominal={})
+    features = features_for_tasks(predictor.features)
 
     def predictions(batch: pa.RecordBatch) -> pa.Array:
         return pa.array(scorer.value.inverse_link(scorer.value.margins(batch, features)[:, 0]))
