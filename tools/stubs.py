@@ -2,6 +2,7 @@
 
 Keywords, getters and setters are made at run time from each Param's one declaration, so no static tool sees them. A
 stub restates them in a subclass of the real class. All else is inherited, and mypy goes on checking the real source.
+The modules that mirror PySpark's also get their names at run time, and their stubs say where each comes from.
 """
 
 import inspect
@@ -16,9 +17,14 @@ from typing import Any
 
 from pyspark.ml import Estimator, Model
 
+from sparkps.ml.mirrors import UNCHANGED
 from sparkps.ml.params import DeclaredParams, Option, accessors
 
-PACKAGES = ("sparkps.ml", "sparkps.ml.evaluation")
+# The modules whose classes are restated, those that only choose between sparkps's and PySpark's, and PySpark's own
+_WITH_CLASSES = ("sparkps.ml", "sparkps.ml.evaluation", "sparkps.ml.tuning")
+_MIRRORS = tuple(f"sparkps.ml.{name}" for name in ("classification", "feature", "recommendation", "regression"))
+_ALIASES = tuple(f"sparkps.ml.{name}" for name in UNCHANGED)
+MODULES = (*_WITH_CLASSES, *_MIRRORS, *_ALIASES)
 
 _INDENT = " " * 4
 _WIDTH = 120
@@ -46,12 +52,26 @@ _IMPORTS = [
 ]
 
 
+class AliasStub:
+    """The stub of a module of PySpark's that can be imported from `sparkps.ml`, where it has no source."""
+
+    def __init__(self, name: str) -> None:
+        self._original = import_module(name).__name__
+        path = Path(inspect.getfile(import_module("sparkps"))).parent.joinpath(*name.split(".")[1:])
+        has_children = any(other.startswith(f"{name}.") for other in _ALIASES)
+        self.path = path / "__init__.pyi" if has_children else path.with_suffix(".pyi")
+
+    def text(self) -> str:
+        """Return what the file should hold."""
+        return f"{_HEADER}from {self._original} import *\n"
+
+
 class Stub:
-    """The stub of one package's `__init__.py`."""
+    """The stub of one of sparkps's own modules."""
 
     def __init__(self, package: str) -> None:
         self._package = import_module(package)
-        self._imports = set(_IMPORTS)
+        self._imports = set(_IMPORTS if package in _WITH_CLASSES else ())
         self.path = Path(inspect.getfile(self._package)).with_suffix(".pyi")
 
     def text(self) -> str:
@@ -62,15 +82,13 @@ class Stub:
         aliases = []
         for name, value in exported.items():
             if not (isinstance(value, type) and issubclass(value, DeclaredParams)):
-                self._imports.add(f"from {value.__module__} import {name} as {name}")
+                self._imports.add(f"from {self._source_of(value)} import {name} as {name}")
+            elif package.__name__ in _MIRRORS:
+                self._imports.add(f"from sparkps.ml import {name} as {name}")
             elif name == value.__name__:
                 classes.append(value)
             else:
                 aliases.append(f"{name} = {value.__name__}")
-        for other in PACKAGES:
-            parent, _, child = other.rpartition(".")
-            if parent == package.__name__:
-                self._imports.add(f"from {parent} import {child} as {child}")
 
         declaring = dict.fromkeys(base for cls in classes for base in _declaring_classes(cls))
         bodies = [*map(self._accessor_class, declaring), *map(self._public_class, classes)]
@@ -83,6 +101,10 @@ class Stub:
             "\n".join(aliases),
         ]
         return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def _source_of(self, value: Any) -> str:
+        """Return the module from which a name is imported."""
+        return self._package.__name__ if isinstance(value, ModuleType) else value.__module__
 
     def _accessor_class(self, declaring: type) -> str:
         """Return a class with the getters and setters of the Params that one class declares."""
@@ -107,8 +129,8 @@ class Stub:
 
     def _home_of(self, cls: type) -> ModuleType:
         """Return the module that defines a class. An evaluator's `__module__` names its package instead."""
-        prefix = f"{self._package.__name__}."
-        modules = [module for name, module in sys.modules.items() if name.startswith(prefix)]
+        names = [name for name in sys.modules if name.startswith("sparkps.ml.") and name not in MODULES]
+        modules = [sys.modules[name] for name in names]
         (home,) = [module for module in modules if cls.__name__ in getattr(module, "__all__", ())]
         return home
 
@@ -163,9 +185,15 @@ def _indented(text: str) -> str:
     return textwrap.indent(text, _INDENT)
 
 
+def stub_of(module: str) -> Stub | AliasStub:
+    """Return the stub of one of the `MODULES`."""
+    return AliasStub(module) if module in _ALIASES else Stub(module)
+
+
 def main() -> None:
     """Write every stub."""
-    for stub in map(Stub, PACKAGES):
+    for stub in map(stub_of, MODULES):
+        stub.path.parent.mkdir(exist_ok=True)
         stub.path.write_text(stub.text(), encoding="utf-8")
         print(f"wrote {stub.path}")
 

@@ -21,7 +21,7 @@ from typing import Any
 from pyspark.ml import classification, tuning
 from pyspark.ml.param import Params
 from pyspark.ml.pipeline import Pipeline, PipelineModel, PipelineSharedReadWrite
-from pyspark.ml.util import MLWriter
+from pyspark.ml.util import DefaultParamsWriter, MLWriter
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -53,18 +53,18 @@ def guard_overwrites(ours: type) -> None:
 
     @functools.wraps(overwrite)
     def guarded_overwrite(self: MLWriter) -> MLWriter:
-        held = [stage for stage in _stages_in(vars(self)) if isinstance(stage, ours)]
-        is_alone = isinstance(vars(self).get("instance"), ours)  # as an evaluator is, in PySpark's plain writer
+        held = [stage for stage in stages_in(vars(self)) if isinstance(stage, ours)]
+        is_alone = held and isinstance(self, DefaultParamsWriter)  # as an evaluator is
         if held and not is_alone and not self.shouldOverwrite:
             self.save = partial(_overwrite, self, self.save, held)  # type: ignore[method-assign]
         return overwrite(self)
 
     MLWriter.overwrite = guarded_overwrite  # type: ignore[method-assign]
     for kind in _WITH_FIXED_NAMES:
-        kind.load = classmethod(_load)
+        kind.load = classmethod(load_whole)
 
 
-def _load(kind: Any, path: str) -> Any:
+def load_whole(kind: Any, path: str) -> Any:
     """Load an instance from the path, or from the whole copy that an interrupted overwrite has left there."""
     reader = kind.read()
     try:
@@ -80,7 +80,7 @@ def _load(kind: Any, path: str) -> Any:
         raise
 
 
-def _stages_in(holder: Any) -> Iterator[Params]:
+def stages_in(holder: Any) -> Iterator[Params]:
     """Yield all that has Params in a container, however deep it is nested."""
     waiting = [holder]
     seen = set()
@@ -101,7 +101,7 @@ def _overwrite(writer: MLWriter, save: Save, held: list[Params], path: str) -> N
     folder = folder_at(writer.sparkSession, path)
     _check_parts(folder, held)
     # Another library's writer may not save into a folder that has something in it.
-    if not type(writer).__module__.startswith("pyspark.") or not folder.entries():
+    if not type(writer).__module__.startswith(("pyspark.", "sparkps.")) or not folder.entries():
         save(str(folder))
         return
     writer.shouldOverwrite = False

@@ -6,7 +6,7 @@ import pytest
 
 from sparkps.ml import evaluation
 
-OURS = [name for name in evaluation.__all__ if name != "ClusteringEvaluator"]
+OURS = [name for name in evaluation.__all__ if name not in ("ClusteringEvaluator", "Evaluator")]
 
 
 @pytest.mark.parametrize("name", OURS)

@@ -11,10 +11,10 @@ from pyspark.ml import Estimator, Model
 
 import sparkps.ml
 from sparkps.errors import ArgumentError
-from sparkps.ml import LogisticRegression, evaluation
+from sparkps.ml import LogisticRegression, evaluation, tuning
 from sparkps.ml.params import DeclaredParams
 
-EXPORTED = [getattr(package, name) for package in (sparkps.ml, evaluation) for name in package.__all__]
+EXPORTED = [getattr(package, name) for package in (sparkps.ml, evaluation, tuning) for name in package.__all__]
 CLASSES = list(dict.fromkeys(cls for cls in EXPORTED if isinstance(cls, type) and issubclass(cls, DeclaredParams)))
 MODELS = [cls for cls in CLASSES if issubclass(cls, Model)]
 CONSTRUCTED = [cls for cls in CLASSES if cls not in MODELS]
@@ -45,7 +45,8 @@ def declared_defaults(instance):
 
 def test_every_estimator_has_a_model_and_there_are_evaluators():
     estimators = [cls for cls in CLASSES if issubclass(cls, Estimator)]
-    assert {getattr(sparkps.ml, f"{cls.__name__}Model") for cls in estimators} == set(MODELS)
+    assert {cls.model_class for cls in estimators} == set(MODELS)
+    assert sparkps.ml.GBTClassifierModel is sparkps.ml.GBTClassifier.model_class
     assert len(estimators) >= 7
     assert evaluation.RankingEvaluator in CONSTRUCTED
 

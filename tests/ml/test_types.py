@@ -25,7 +25,11 @@ import sparkps as ps
 import sparkps.ml
 from sparkps.ml import GBTClassificationModel, GBTClassifier, LogisticRegression, LogisticRegressionModel, Word2Vec
 from sparkps.ml import LogisticRegresion  # attr-defined
+from sparkps.ml import classification
 from sparkps.ml.evaluation import BinaryClassificationEvaluator
+from sparkps.ml.linalg import DenseVector, Vectors
+from sparkps.ml.param.shared import HasInputCol
+from sparkps.ml.tuning import HoldoutValidator
 
 
 def estimators(rows: DataFrame) -> None:
@@ -66,6 +70,16 @@ def estimators(rows: DataFrame) -> None:
     BinaryClassificationEvaluator(metric="areaUnderPR")  # call-arg
     grid = ParamGridBuilder().addGrid(trees.maxDepth, [2, 4]).build()
     CrossValidator(estimator=Pipeline(stages=[trees]), estimatorParamMaps=grid, evaluator=evaluator)
+    tuning = HoldoutValidator(estimator=trees, estimatorParamMaps=grid, validationIndicatorCol="recent")
+    assert_type(tuning.setEvaluator(evaluator).fit(rows).validationMetrics, list[float])
+    HoldoutValidator(trainRatio=0.5)  # call-arg
+
+    assert_type(model.calibrate(rows, "sigmoid"), GBTClassificationModel)
+    assert_type(classification.GBTClassifier(featuresCols=["hour"]), GBTClassifier)
+    classification.NaiveBayes(featuresCols=["hour"])  # call-arg
+    assert_type(sparkps.ml.Pipeline(), Pipeline)
+    assert_type(Vectors.dense([1.0]), DenseVector)
+    assert_type(HasInputCol().getInputCol(), str)
 
 
 def tables(store: ps.ParameterStore, worker: ps.Worker) -> None:
@@ -77,9 +91,9 @@ def tables(store: ps.ParameterStore, worker: ps.Worker) -> None:
 """
 
 
-@pytest.mark.parametrize("package", STUBS["PACKAGES"])
-def test_the_stubs_are_current(package):
-    stub = STUBS["Stub"](package)
+@pytest.mark.parametrize("module", STUBS["MODULES"])
+def test_the_stubs_are_current(module):
+    stub = STUBS["stub_of"](module)
     assert stub.path.read_text(encoding="utf-8") == stub.text(), "run `make stubs`"
 
 

@@ -5,22 +5,22 @@ predictions into positions among those classes, and Spark's own evaluators then 
 """
 
 # Editors read __init__.pyi, which `make stubs` writes.
-from pyspark.ml.evaluation import ClusteringEvaluator
-
 from sparkps.ml.evaluation.classification import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
 from sparkps.ml.evaluation.lists import MultilabelClassificationEvaluator, RankingEvaluator
+from sparkps.ml.evaluation.ranking import NDCGEvaluator
 from sparkps.ml.evaluation.regression import RegressionEvaluator
+from sparkps.ml.mirrors import mirror
 
 __all__ = [
     "BinaryClassificationEvaluator",
-    "ClusteringEvaluator",
     "MulticlassClassificationEvaluator",
     "MultilabelClassificationEvaluator",
+    "NDCGEvaluator",
     "RankingEvaluator",
     "RegressionEvaluator",
 ]
 
 # PySpark saves an evaluator under the name of its module, which must be this public one.
 for _name in __all__:
-    if _name != "ClusteringEvaluator":
-        globals()[_name].__module__ = __name__
+    globals()[_name].__module__ = __name__
+mirror(globals())

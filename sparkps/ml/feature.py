@@ -1,0 +1,7 @@
+"""All of `pyspark.ml.feature`, with sparkps's classes in place of those that it implements."""
+
+# Editors read feature.pyi, which `make stubs` writes.
+from sparkps.ml.mirrors import mirror
+from sparkps.ml.replacements import replacements
+
+mirror(globals(), replacements())
