@@ -39,7 +39,7 @@ def _labelled_rows(spark: SparkSession, files: InputFiles, args: argparse.Namesp
     else:
         expected = replace(expected, numbers=[*(expected.numbers or ()), label])
     if weight := model.getWeightCol():
-        expected = replace(expected, optional_numbers=[weight])
+        expected = replace(expected, optional_numbers=[*expected.optional_numbers, weight])
 
     source = read(spark, files, args, expected)
     field = source.field(label, "the label")

@@ -1,7 +1,7 @@
 """Keeping rows out of a fit, so that the model can be measured on them.
 
 A row's side follows from a hash of its features and the estimator's seed. So it doesn't depend on the files' order or
-partitioning, and copies of a row are never on both sides, even with another id or label.
+partitioning, and copies of a row are never on both sides, even with another id or label. A ranker's groups stay whole.
 """
 
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ def split(rows: DataFrame, estimator: Any, fraction: float) -> Holdout:
         f"The saved model was trained on {total - held_out:,} of the {total:,} rows. It has not seen the other "
         f"{held_out:,}, on which it is measured below.\nTo train on all the rows, leave out --holdout."
     )
-    if held_out >= _MANY_COPIES * distinct:
+    if held_out >= _MANY_COPIES * distinct and not estimator.hasParam("groupCol"):
         description += (
             f"\nThe held-out rows have only about {distinct:,} distinct combinations of features, and training saw "
             "none of them. On new rows that repeat known combinations, the model may do better."
@@ -52,6 +52,8 @@ def split(rows: DataFrame, estimator: Any, fraction: float) -> Holdout:
 def _hash_of_features(estimator: Any) -> Column:
     lowercase = estimator.getLowercaseCols() or ()
     names = sorted(estimator.getFeaturesCols() or [estimator.getFeaturesCol()], key=str.lower)
+    if estimator.hasParam("groupCol"):
+        names = [estimator.getGroupCol()]
     features = [F.lower(column(name)) if name in lowercase else column(name) for name in names]
     # A fit divides the rows among workers by their hashes too, and the word makes the two unrelated.
     return F.xxhash64(F.lit(f"holdout {estimator.getSeed()}"), *features)

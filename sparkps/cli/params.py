@@ -49,10 +49,10 @@ def is_classifier(params: Params) -> bool:
 def expected_by(features: Features) -> Expected:
     """Return a model's columns. A file of new rows may be too small to show their types, so the model decides."""
     if features.vector is not None:
-        return Expected(width=features.width)
+        return Expected(optional_numbers=features.offset_names, width=features.width)
     text = [column.name for column in features.columns if column.kind is TEXT]
     numbers = [column.name for column in features.columns if column.kind is NUMBER]
-    return Expected(features.column_names, text, numbers)
+    return Expected(features.column_names + features.offset_names, text, numbers + features.offset_names)
 
 
 def typed_value(text: str) -> Any:

@@ -15,6 +15,7 @@ from sparkps.cli.sources import is_missing
 from sparkps.errors import DataError
 from sparkps.learn.data import classes
 from sparkps.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator, RegressionEvaluator
+from sparkps.ml.evaluation.ranking import NDCGEvaluator
 from sparkps.spark.data.frame_columns import column, field_of, number
 
 _MEASURED = ("predictionCol", "probabilityCol")
@@ -37,6 +38,8 @@ def report(model: Any, rows: DataFrame) -> str:
         _check_labels(scored, model.getLabelCol())
         if is_classifier(model):
             metrics, notes = _of_classifier(scored, model.predictor().layout.learned)
+        elif model.hasParam("groupCol"):
+            metrics, notes = _of_ranker(scored, model.getGainType())
         else:
             metrics, notes = _of_regressor(scored)
     finally:
@@ -54,12 +57,13 @@ def report(model: Any, rows: DataFrame) -> str:
 def _scored(model: Any, rows: DataFrame, weight: str | None) -> DataFrame:
     """Return the label, the weight and the model's outputs, under the names that the evaluators expect."""
     outputs = {param: f"{param}_{model.uid}" for param in _OUTPUTS if model.hasParam(param)}  # No input has these.
-    model = model.copy().setParams(**outputs)
-    if model.hasParam("contributionsCol"):
-        model.setParams(contributionsCol=None)
+    unused = dict.fromkeys(filter(model.hasParam, ("contributionsCol", "leafCol", "linkPredictionCol")))
+    model = model.copy().setParams(**outputs, **unused)
     weights = number(field_of(rows, weight, "weightCol"), "weightCol") if weight else F.lit(1.0)
     columns = [column(model.getLabelCol()).alias("label"), weights.alias("weight")]
     columns += [column(outputs[param]).alias(param.removesuffix("Col")) for param in _MEASURED if param in outputs]
+    if model.hasParam("groupCol"):
+        columns.append(column(field_of(rows, model.getGroupCol(), "groupCol").name).alias("group"))
     return model.transform(rows).select(columns).filter(~F.col("weight").eqNullSafe(0.0))
 
 
@@ -112,6 +116,13 @@ def _of_classifier(scored: DataFrame, learned: list[Any]) -> tuple[list[_Score],
             f"{fraction:.2%} of the rows count as wrong, since the model has no class {classes.shown(unknown)}."
         )
     return metrics, notes
+
+
+def _of_ranker(scored: DataFrame, gain_type: str) -> tuple[list[_Score], list[str]]:
+    evaluator = NDCGEvaluator(weightCol="weight", gainType=gain_type)
+    unordered = evaluator.evaluate(scored.withColumn("prediction", F.lit(0.0)))
+    metric = _Score("NDCG@10", evaluator.evaluate(scored), unordered, "higher")
+    return [metric], ["The baseline puts each group's rows in a random order."]
 
 
 def _of_regressor(scored: DataFrame) -> tuple[list[_Score], list[str]]:

@@ -16,7 +16,8 @@ from sparkps.errors import require
 from sparkps.spark.data.frame_columns import is_text
 from sparkps.spark.storage.paths import path_for_spark
 
-_ROLES = ("labelCol", "weightCol", "validationIndicatorCol")  # the Params of columns that aren't features
+# The Params of columns that aren't features.
+_ROLES = ("labelCol", "weightCol", "offsetCol", "groupCol", "validationIndicatorCol")
 _SHOWN_NAMES = 30
 
 
@@ -134,6 +135,12 @@ def _describe(model: Any, timings: bool) -> None:
         layout = model.predictor().layout
         print(f"Classes: {layout.learned}, at the positions {layout.positions} of probability")
     for name, losses in model.summary.history.items():
-        print(f"{name.capitalize()} after {len(losses)} rounds: {losses[-1]:.6g}" if losses else "No rounds were run")
+        print(
+            f"{name[0].upper()}{name[1:]} after {len(losses)} rounds: {losses[-1]:.6g}"
+            if losses
+            else "No rounds were run"
+        )
+    if model.summary.bestIteration:
+        print(f"The model is that of round {model.summary.bestIteration}, where the validation rows were best")
     if timings:
         print(model.summary.metrics.summary())

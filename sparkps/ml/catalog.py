@@ -9,6 +9,7 @@ from pyspark.sql import SparkSession
 from sparkps.errors import require
 from sparkps.io.credentials import without_credentials
 from sparkps.learn.registry import estimator_modules
+from sparkps.ml import xgboost
 from sparkps.ml.estimator import StoreEstimator
 from sparkps.ml.model import StoreModel
 from sparkps.ml.persistence import read_saved, restore
@@ -39,6 +40,7 @@ def load(path: "str | os.PathLike[str]") -> Any:
     models, metadata = read_saved(spark, path)
     shown_path = without_credentials(path)
     name = metadata["class"].removeprefix("sparkps.ml.")
-    model_classes = {key: cls for key, cls in public_classes().items() if issubclass(cls, StoreModel)}
+    classes = public_classes() | {f"xgboost.{name}": getattr(xgboost, name) for name in xgboost.__all__}
+    model_classes = {key: cls for key, cls in classes.items() if issubclass(cls, StoreModel)}
     require(name in model_classes, f"{shown_path} holds a {name}, not one of sparkps's models")
     return restore(model_classes[name], models, metadata, shown_path)

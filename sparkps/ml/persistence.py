@@ -25,6 +25,7 @@ from sparkps.spark_internals import param_values, reset_uid
 Self = TypeVar("Self", bound="Persistent")
 Models = dict[str, Model]  # by role
 Metadata = dict[str, Any]  # the class and Params, in pyspark.ml's layout
+_XGBOOST = "sparkps.ml.xgboost"  # Its classes are saved under this name, whichever of its modules has them.
 
 guard_overwrites(DeclaredParams)
 
@@ -110,7 +111,8 @@ def _saved_name(kind: type) -> str:
     """Return the name by which a Pipeline finds a class again: under `sparkps.ml`, unless it is a user's own."""
     modules = map(import_module, registry.estimator_modules())
     is_registered = any(getattr(module, kind.__name__, None) is kind for module in modules)
-    return f"{'sparkps.ml' if is_registered else kind.__module__}.{kind.__name__}"
+    module = _XGBOOST if kind.__module__.startswith(f"{_XGBOOST}.") else kind.__module__
+    return f"{'sparkps.ml' if is_registered else module}.{kind.__name__}"
 
 
 class _Writer(MLWriter):

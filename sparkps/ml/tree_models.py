@@ -24,6 +24,7 @@ from sparkps.ml.inputs import check_frame
 from sparkps.ml.labels import class_column
 from sparkps.ml.model import Outputs, SupervisedModel
 from sparkps.ml.params import Option, SupervisedParams
+from sparkps.ml.ranking import RankingEvaluation, RankingSummary
 from sparkps.ml.signatures import document_params
 from sparkps.spark.cluster.packages import guarded
 from sparkps.spark.cluster.sessions import broadcast
@@ -172,6 +173,20 @@ class BoostedModel(ForestModel):
         if not (np.ndim(totals) and np.isfinite(totals).all() and np.asarray(totals)[-1] > 0):
             raise DataError(f"there are no rows of {name!r} to measure, or a label or a weight is null or not finite")
         return (np.asarray(totals)[:-1] / np.asarray(totals)[-1]).tolist()
+
+
+class RankingModel(BoostedModel):
+    """A fitted model of boosted trees that order the rows of a group."""
+
+    summary: RankingSummary  # type: ignore[assignment]
+
+    def evaluate(self, dataset: DataFrame) -> RankingEvaluation:  # type: ignore[override]
+        """Return the model's quality on some rows, as in `evaluate(rows).ndcgAt(10)`.
+
+        Args:
+            dataset: Rows with the features, the label and the group.
+        """
+        return RankingEvaluation(self, dataset)
 
 
 def _loss_sums(predictor: Predictor, loss: RowLoss, batch: pa.RecordBatch, label: str) -> Array:

@@ -19,9 +19,9 @@ from sparkps.ml.converters import choice, integer, number, text
 from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.ml.model import ClassifierModel
 from sparkps.ml.params import ClassifierParams, Option
-from sparkps.ml.ranking import RankingEvaluation, RankingSummary
+from sparkps.ml.ranking import RankingSummary
 from sparkps.ml.signatures import document_params
-from sparkps.ml.tree_models import BoostedModel, LeafParams
+from sparkps.ml.tree_models import BoostedModel, LeafParams, RankingModel
 from sparkps.ml.tree_params import GrowthParams
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark.fit import Fit
@@ -35,6 +35,7 @@ __all__ = [
     "GBTRegressor",
 ]
 
+MAX_CLASSES = 1000
 _REGRESSION_LOSSES = ["squared", "absolute", "quantile", "huber", "poisson", "gamma", "tweedie"]
 
 
@@ -121,22 +122,12 @@ class GBTRegressionModel(_GBTRegressorParams, BoostedModel):
 
 
 @document_params()
-class GBTRankingModel(_GBTRankerParams, BoostedModel):
+class GBTRankingModel(_GBTRankerParams, RankingModel):
     """A fitted `GBTRanker`.
 
     `transform` adds each row's score as its prediction, and needs no group. Within a group, a row with a greater score
     belongs further up. Scores of different groups can't be compared.
     """
-
-    summary: RankingSummary  # type: ignore[assignment]
-
-    def evaluate(self, dataset: DataFrame) -> RankingEvaluation:  # type: ignore[override]
-        """Return the model's quality on some rows, as in `evaluate(rows).ndcgAt(10)`.
-
-        Args:
-            dataset: Rows with the features, the label and the group.
-        """
-        return RankingEvaluation(self, dataset)
 
 
 class TreeEstimator(SupervisedEstimator):
@@ -214,7 +205,7 @@ class GBTClassifier(_GBTClassifierParams, _RowLossEstimator):
     """
 
     model_class = GBTClassificationModel
-    _max_classes = 1000
+    _max_classes = MAX_CLASSES
 
 
 @document_params()

@@ -9,6 +9,7 @@ from sparkps.learn.data.kinds import NUMBER, TEXT, VECTOR, kind_named
 from sparkps.learn.data.layout import ColumnKind, ColumnSpec
 
 T = TypeVar("T")
+ADDITIONS = ("offset", "missing")  # the fields that no reader of a saved model may ignore
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Features:
     bounds: dict[int, tuple[float, float]] = field(default_factory=dict)  # a raw number outside them counts as missing
     kinds: dict[int, ColumnKind] = field(default_factory=dict)  # of the columns that are neither numbers nor text
     offset: str | None = None  # the column that is added to the margin
+    missing: float | None = None  # a value that counts as missing, as NaN does
 
     @staticmethod
     def of_columns(names: Sequence[str], kinds: Sequence[ColumnKind]) -> "Features":
@@ -61,6 +63,11 @@ class Features:
         """The name of the offset's column, if there is one."""
         return [] if self.offset is None else [self.offset]
 
+    @property
+    def additions(self) -> list[str]:
+        """Those of the `ADDITIONS` that these features use."""
+        return [name for name in ADDITIONS if getattr(self, name) is not None]
+
     def with_column_names(self, names: Sequence[str]) -> "Features":
         """Return the same features, read from raw columns of other names."""
         kinds = [column.kind for column in self.columns]
@@ -86,9 +93,7 @@ class Features:
         }
         if self.kinds:
             fields["kinds"] = [(position, kind.name) for position, kind in self.kinds.items()]
-        if self.offset is not None:
-            fields["offset"] = self.offset
-        return fields
+        return fields | {name: getattr(self, name) for name in self.additions}
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Features":
@@ -105,6 +110,7 @@ class Features:
             bounds={position: (low, high) for position, (low, high) in fields.get("bounds", [])},
             kinds={position: kind_named(name) for position, name in fields.get("kinds", [])},
             offset=fields.get("offset"),
+            missing=fields.get("missing"),
         )
 
 

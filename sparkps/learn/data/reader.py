@@ -4,7 +4,7 @@ Batches come in the layout that `sparkps.learn.data.layout` describes. No row be
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,7 @@ from sparkps.learn.data.uniqueness import UniqueCount
 
 _UNIQUE_FRACTION = 0.95  # of the rows, above which a string column is prose or a row id
 _FEWEST_ROWS = 100  # Fewer rows with unique values may be a small table of cases.
+_WIDEST_WITHOUT_ZEROS = 4096  # Where 0 counts as missing, sparse vectors are read as dense ones.
 
 
 class Chunk(NamedTuple):
@@ -62,7 +63,25 @@ def _read(batch: pa.RecordBatch, features: Features, width: int | None, dtype: D
         return _read_raw(batch, features, dtype or np.float64)
     (column,) = features.columns
     rows, width = VECTOR.to_rows(batch, column, width, dtype)
-    return Chunk(rows, {}, width)
+    return Chunk(rows if features.missing is None else _with_missing(rows, width, features), {}, width)
+
+
+def _with_missing(rows: Rows, width: int, features: Features) -> Rows:
+    """Return a vector's rows with NaN in place of the value that counts as missing."""
+    if features.missing == 0 and not rows.is_dense:
+        if width > _WIDEST_WITHOUT_ZEROS:
+            raise DataError(
+                f"column {features.vector!r} has sparse vectors of size {width:,}, and missing=0 takes at most "
+                f"{_WIDEST_WITHOUT_ZEROS:,}. Leave missing out: sparse vectors then stay sparse, with 0 as a value"
+            )
+        rows = rows.densified(width)
+    return rows._replace(values=_as_missing(rows.explicit_values(), features.missing))
+
+
+def _as_missing(values: Array, missing: Any) -> Array:
+    """Return the values with NaN for those that equal `missing` as float32, as XGBoost compares them."""
+    with np.errstate(over="ignore"):
+        return np.where(values.astype(np.float32) == np.float32(missing), np.nan, values)
 
 
 def _read_raw(batch: pa.RecordBatch, features: Features, dtype: DTypeLike) -> Chunk:
@@ -78,6 +97,9 @@ def _read_raw(batch: pa.RecordBatch, features: Features, dtype: DTypeLike) -> Ch
                 text[position] = array
             else:
                 matrix[:, position] = numbers(array, None)
+                if features.missing is not None:
+                    missing = features.missing - features.origins.get(position, 0)
+                    matrix[:, position] = _as_missing(matrix[:, position], missing)
     for position, (low, high) in features.bounds.items():
         values = matrix[:, position]
         values[np.isfinite(values) & ((values < low) | (values > high))] = np.nan

@@ -74,6 +74,12 @@ class Rows(NamedTuple):
         """Return the row that each entry is in."""
         return np.repeat(np.arange(self.size), np.diff(self.offsets))
 
+    def densified(self, width: int) -> "Rows":
+        """Return these sparse rows as dense ones of this width."""
+        matrix = np.zeros((self.size, width), self.values.dtype)
+        matrix[self.row_of_entries(), self.keys] = self.explicit_values()
+        return Rows.dense(matrix)
+
     def hashes(self, salts: Array) -> Array:
         """Hash each row together with its entry of `salts`. A row has the same hash in dense and in sparse form."""
         result = np.empty(self.size, np.uint64)

@@ -39,6 +39,7 @@ class LabelSpec:
     positive_label: Any = None
     needs_positive: str | None = None  # a Param whose effect would depend on how two strings sort
     class_weight: ClassWeight = None
+    weighs_validation: bool = True  # whether `class_weight` applies to the validation rows too
     group: str | None = None
 
 
@@ -79,9 +80,10 @@ class Targets(NamedTuple):
         assert self.weights is not None
         return self._replace(weights=normalized(self.weights, self.validation, means))
 
-    def with_class_factors(self, factors: Array) -> "Targets":
+    def with_class_factors(self, factors: Array, validation_too: bool) -> "Targets":
         """Return the targets with each row's weight multiplied by its class's factor."""
-        weights = factors[self.labels] * (1 if self.weights is None else self.weights)
+        by_row = np.where(self.training | validation_too, factors[self.labels], 1.0)
+        weights = by_row * (1 if self.weights is None else self.weights)
         return self._replace(weights=normalized(weights, None, [1.0]))
 
     def mixed_into(self, hashes: Array) -> Array:
@@ -172,7 +174,7 @@ class TargetReader:
             weights = np.array(merged.class_weights)
             factors = class_factors(spec.class_weight, merged.classes, weights)
             mean = math.fsum(factors * weights) / math.fsum(weights)
-            held = held.map(lambda own: own.with_class_factors(factors / mean))
+            held = held.map(lambda own: own.with_class_factors(factors / mean, spec.weighs_validation))
             merged = merged._replace(class_weights=(factors / mean * weights).tolist(), mean_weight=means[0] * mean)
         return held, merged
 

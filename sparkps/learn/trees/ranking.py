@@ -4,7 +4,7 @@ All rows of a group come to one worker, next to each other. Its validation rows 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from sparkps.learn.trees.losses import Loss, TrainingRows
 DEFAULT_METRIC = "ndcg@10"
 GREATEST_LABEL = 31  # with exponential gains
 _GREATEST_GAIN = 1e30
+_GROUP_FRACTION = 0.01  # of the groups: the most that a side of a split needs by default
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class LambdaRank(Loss):
     depth: int = 30  # A pair counts if one of its rows has one of so many ranks, so the work is linear in the rows.
     exponential: bool = True  # whether a label's gain is 2^label - 1, or else the label
     by_gain: bool = True  # whether pairs are weighted at all
+    groups: int = 0  # that have an order to learn
+
+    @property
+    def row_hessian(self) -> float:
+        """1, or less for few groups. A group's hessians sum to about 1, however many rows it has."""
+        return min(1.0, _GROUP_FRACTION * self.groups)
 
     def first_guess(self, rows: TrainingRows) -> Array:
         """Return 0, since only differences of scores count."""
@@ -79,11 +86,12 @@ class RankingBooster(Booster[LambdaRank]):
             self._blocks = worker.memory.hold(
                 self._describe(targets, hashes, loss) for targets, hashes in zip(data.targets, data.hashes, strict=True)
             )
-        if not worker.all_reduce(sum(np.count_nonzero(block.training_ideals) for block in self._blocks)):
+        groups = int(worker.all_reduce(sum(np.count_nonzero(block.training_ideals) for block in self._blocks)))
+        if not groups:
             raise DataError(
                 f"no group of {group!r} has two different values of {task.label!r}, so there is no order to learn"
             )
-        super().__init__(worker, data, loss, task)
+        super().__init__(worker, data, replace(loss, groups=groups), task)
 
     def _describe(self, targets: Targets, hashes: Array, loss: LambdaRank) -> _Block:
         groups = _groups_of(targets, hashes, loss)

@@ -67,6 +67,9 @@ class TreeTrainer:
         trees, history = self._boost(worker, booster, scale)
         nodes = assembly.nodes_of(trees)
         scale.restore_model(nodes, booster.base, 2 * self.loss.gradient_power, self.label_spec.label)
+        if self.params.absolute_penalties:  # Gains and covers then count in the user's own weights too.
+            nodes["gain"] *= data.stats.mean_weight
+            nodes["cover"] *= data.stats.mean_weight
         if worker.rank:
             return None
         features = replace(self.label_spec.features, width=data.stats.width)

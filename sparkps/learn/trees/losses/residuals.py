@@ -129,8 +129,8 @@ class Absolute(Quantile):
 class Huber(Quantile):
     """Half the squared error up to a residual of `delta`, and linear beyond that.
 
-    Splits follow the clipped residuals. A leaf's value is its median, plus the mean of the clipped distances from that
-    (Friedman, 2001). Without a `delta`, each round takes one from the residuals. The first measures the loss.
+    Splits follow the clipped residuals. A leaf's minimum lies within `delta` of its median, which therefore brings far
+    rows near in one step. Without a `delta`, each round takes one from the residuals. The first measures the loss.
     """
 
     name = "huber"
@@ -166,9 +166,11 @@ class Huber(Quantile):
         return clipped * (sizes - clipped / 2)
 
     def leaf_values(self, leaves: Leaves, rows: TrainingRows) -> Array:
-        """Return one step from each leaf's median towards its minimum."""
+        """Return one step towards each leaf's minimum, from the nearest point within delta of its median."""
+        delta = self._delta_for(rows)
         medians = rows.leaf_quantiles(leaves, 0.5)
-        return medians + rows.leaf_clipped_means(leaves, medians, self._delta_for(rows))
+        starts = medians - np.clip(medians, -delta, delta)
+        return starts + rows.leaf_clipped_means(leaves, starts, delta)
 
     def _delta_for(self, rows: TrainingRows) -> float:
         return self.delta or _DELTAS_A_MEDIAN * rows.median_absolute_residual()
