@@ -9,6 +9,7 @@ from pathlib import Path
 import chart
 import harness
 import linear
+import losses
 import results
 import tenfold
 import trees
@@ -26,6 +27,9 @@ PARTS = {
     "deep": trees.deep,
     "sparse": trees.sparse,
     "mllib-trees": trees.beside_mllib,
+    "counts": losses.counts,
+    "ranking": losses.ranking,
+    "claims-and-queries": losses.real_claims_and_queries,
     "tenfold": tenfold.rows_and_memory,
     "wire": wire.beside_a_socket,
 }

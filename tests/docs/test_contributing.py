@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from sparkps.learn.trees import losses
+from sparkps.learn.trees.losses import base
 from sparkps.ml import GBTRegressor
 from sparkps.ml.converters import choice
 from sparkps.ml.params import Option
@@ -14,17 +14,17 @@ from tests.support.paths import ROOT
 from tests.support.sparkless import fit
 
 
-class PoissonRegressor(GBTRegressor):
-    lossType = Option("poisson", choice("poisson"), "the loss")
+class ProportionRegressor(GBTRegressor):
+    lossType = Option("proportion", choice("proportion"), "the loss")
 
 
-def test_the_example_loss_learns_the_mean_counts(monkeypatch):
-    monkeypatch.setattr(losses, "LOSSES", dict(losses.LOSSES))
-    monkeypatch.setattr(losses, "LINKS", dict(losses.LINKS))
+def test_the_example_loss_learns_the_mean_proportions(monkeypatch):
+    monkeypatch.setattr(base, "LOSSES", dict(base.LOSSES))
+    monkeypatch.setattr(base, "LINKS", dict(base.LINKS))
     run_examples("CONTRIBUTING.md", None)
     x = np.arange(1000.0)[:, None] % 2
-    predictor, _ = fit(PoissonRegressor(maxIter=30, stepSize=0.5), x, 1 + 4 * x[:, 0])
-    np.testing.assert_allclose(predictor.predict(x[:2]), [1, 5], rtol=1e-3)
+    predictor, _ = fit(ProportionRegressor(maxIter=30, stepSize=0.5), x, 0.1 + 0.4 * x[:, 0])
+    np.testing.assert_allclose(predictor.predict(x[:2]), [0.1, 0.5], rtol=1e-3)
 
 
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])

@@ -28,6 +28,19 @@ def test_the_mllib_example_runs(spark):
     assert run_examples("docs/from-mllib.md", spark)["best"].getRegParam() == 0.01
 
 
+def test_the_claims_example_finds_the_yearly_rate(spark):
+    assert run_examples("docs/claims.md", spark)["yearly"] == pytest.approx(0.15, abs=0.02)
+
+
+def test_the_ranking_example_orders_every_query(spark, capsys):
+    run_examples("docs/ranking.md", spark)
+    assert float(capsys.readouterr().out) == pytest.approx(1)
+
+
+def test_the_xgboost_example_stops_early(spark):
+    assert 3 < run_examples("docs/from-xgboost.md", spark)["model"].best_iteration < 90
+
+
 @pytest.mark.parametrize("kind", ["linear", "trees"])
 def test_models_of_format_1_still_open(spark, kind):
     """These folders are never written again: each later release must score them as the one that saved them did."""
