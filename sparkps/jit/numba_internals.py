@@ -302,6 +302,22 @@ def _multiply(typing_context: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda context, builder, signature, arguments: builder.fmul(*arguments)
 
 
+def _divide(typing_context: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, arguments: builder.fdiv(*arguments)
+
+
+def _choosing(comparison: str) -> Kernel:
+    """Return the intrinsic that takes the first vector's lanes where they compare so, and else the second's."""
+
+    def choose(typing_context: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, *arguments), *arguments)
+
+        return a(a, a), generate
+
+    return intrinsic(choose)
+
+
 def _multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         *factors, term = arguments
@@ -332,5 +348,8 @@ vector_widened: Kernel = intrinsic(_widened)
 vector_add: Kernel = intrinsic(_add)
 vector_subtract: Kernel = intrinsic(_subtract)
 vector_multiply: Kernel = intrinsic(_multiply)
+vector_divide: Kernel = intrinsic(_divide)
+vector_minimum = _choosing("<")
+vector_maximum = _choosing(">")
 vector_multiply_add: Kernel = intrinsic(_multiply_add)
 vector_horizontal_sum: Kernel = intrinsic(_horizontal_sum)

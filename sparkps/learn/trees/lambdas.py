@@ -5,11 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkps.jit import Array, kernel
-from sparkps.kernels import elementary
+from sparkps.jit.numba_internals import vector_divide as divide
+from sparkps.jit.numba_internals import vector_maximum as maximum
+from sparkps.jit.numba_internals import vector_minimum as minimum
+from sparkps.kernels import elementary, simd
+from sparkps.kernels.simd import add, multiply, subtract
+from sparkps.kernels.simd import broadcast_short as each
+from sparkps.kernels.simd import load_short as load
+from sparkps.kernels.simd import store_short as store
+from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN
 from sparkps.learn.trees.losses.classes import rough_exp
 
 _COUNTED_ROWS = 384  # In a group of up to so many, a row finds its position by counting the better ones.
-_LANES = 16  # of a sum, whose order is fixed
+_LOG_TWO = 0.6931471805599453
+_HUGE = np.float32(1e30)  # It turns any difference above 0 into at least 1.
+# The rows of the *room*, which has a column for each rank of one group. A power is the exponential of a score.
+_SCORE, _POWER, _GAIN, _DISCOUNT, _PRESENT, _GRADIENT, _HESSIAN = range(7)
 _LEAST_GAP = np.float32(0.01)  # which is added to the distance between two scores
 
 
@@ -26,19 +37,6 @@ class Ranked(NamedTuple):
 
     scores: Array  # float32, less the greatest of their group
     order: Array  # each group's positions, the best first
-
-
-class _Sorted(NamedTuple):
-    """Room for one group's rows in the order of their scores, with a multiple of `_LANES` to spare. All is float32."""
-
-    scores: Array
-    powers: Array  # the exponentials of the scores
-    gains: Array
-    gradients: Array
-    hessians: Array
-    pulls: Array  # of one row's pairs: the gradient that it gets from each
-    curvatures: Array
-    lanes: Array
 
 
 def discounts_for(groups: Groups) -> Array:
@@ -70,8 +68,9 @@ def write_derivatives(groups: Groups, ranked: Ranked, discounts: Array, depth: i
     A pair counts for what swapping it would change its group's DCG, as a fraction of `ideals`. Where those are empty,
     all pairs of different gains count alike. A group whose ideal is 0 gets zeros.
     """
-    room = _Sorted(*np.zeros((len(_Sorted._fields), len(discounts) + 3 * _LANES), np.float32))
-    _write_derivatives(groups, ranked, discounts, depth, ideals, room, out)
+    room = simd.padded(_HESSIAN + 1, len(discounts) + simd.SHORT_LANES)
+    room[_DISCOUNT, : len(discounts)] = discounts
+    _write_derivatives(groups, ranked, depth, ideals, room, out)
 
 
 @kernel
@@ -106,65 +105,67 @@ def _sum_gains(groups: Groups, order: Array, discounts: Array, depth: int, total
 
 
 @kernel
-def _write_derivatives(
-    groups: Groups, ranked: Ranked, discounts: Array, depth: int, ideals: Array, room: _Sorted, out: Array
-) -> None:
+def _write_derivatives(groups: Groups, ranked: Ranked, depth: int, ideals: Array, room: Array, out: Array) -> None:
     by_gain = len(ideals) > 0
     for group in range(len(groups.bounds) - 1):
         best_first = ranked.order[groups.bounds[group] : groups.bounds[group + 1]]
         size = len(best_first)
         ideal = ideals[group] if by_gain else 1.0
-        for i in range(size):
-            room.scores[i] = ranked.scores[best_first[i]]
-            room.gains[i] = groups.gains[best_first[i]] / max(ideal, 1e-30)
-        for i in range(size):
-            room.powers[i] = rough_exp(room.scores[i])
-            room.gradients[i] = 0
-            room.hessians[i] = 0
+        _sort_into(room, ranked.scores, groups.gains, best_first, 1 / max(ideal, 1e-30))
+        least_gap = _LEAST_GAP if room[_SCORE, size - 1] < 0 else np.float32(1)  # Before the first tree, all are tied.
         total = 0.0
         for i in range(min(depth, size - 1) if ideal > 0 else 0):
-            total += _add_pairs(room, discounts, i, size, by_gain)
+            total += _add_pairs(room, i, size, least_gap, by_gain)
         # A group's pull grows only with the logarithm of its pairs', so that large groups don't drown the others.
-        factor = elementary.scalar_log1p(2 * total) / (2 * total * np.log(2.0)) if total > 0 else 0.0
+        factor = elementary.scalar_log1p(2 * total) / (2 * total * _LOG_TWO) if total > 0 else 0.0
         for i in range(size):
             row = groups.rows[best_first[i]]
-            out[0, row] = room.gradients[i] * factor
-            out[1, row] = room.hessians[i] * factor
+            out[GRADIENT, row] = room[_GRADIENT, i] * factor
+            out[HESSIAN, row] = room[_HESSIAN, i] * factor
 
 
 @kernel
-def _add_pairs(room: _Sorted, discounts: Array, i: int, size: int, by_gain: bool) -> float:
+def _sort_into(room: Array, scores: Array, gains: Array, best_first: Array, gain_factor: float) -> None:
+    """Write a group's rows to `room` in the order of their ranks, and then absent ones to fill the last vector."""
+    size = len(best_first)
+    for i in range(size):
+        room[_SCORE, i] = scores[best_first[i]]
+        room[_GAIN, i] = gains[best_first[i]] * gain_factor
+    own_scores, powers, present = room[_SCORE], room[_POWER], room[_PRESENT]
+    for i in range(size):
+        powers[i] = rough_exp(own_scores[i])
+    for i in range(size + simd.SHORT_LANES):
+        present[i] = i < size
+    room[_GRADIENT, : size + simd.SHORT_LANES] = 0
+    room[_HESSIAN, : size + simd.SHORT_LANES] = 0
+
+
+@kernel
+def _add_pairs(room: Array, i: int, size: int, least_gap: float, by_gain: bool) -> float:
     """Add the derivatives of the pairs of rank i with the lower ranks. Return the sum of their gradients' sizes."""
-    scores, powers, gains = room.scores[i + 1 : size], room.powers[i + 1 :], room.gains[i + 1 :]
-    gradients, hessians, lower_discounts = room.gradients[i + 1 :], room.hessians[i + 1 :], discounts[i + 1 :]
-    pulls, curvatures = room.pulls, room.curvatures
-    score, power, gain, discount = room.scores[i], room.powers[i], room.gains[i], discounts[i]
-    least_gap = _LEAST_GAP if room.scores[size - 1] < 0 else np.float32(1)
-    for j in range(len(scores)):
-        lead = gain - gains[j]
-        change = lead * (discount - lower_discounts[j]) if by_gain else np.float32((lead > 0) - np.float32(lead < 0))
-        change /= least_gap + (score - scores[j])
-        swapped = powers[j] / (power + powers[j])  # the probability that the lower row is the better one
-        pulls[j] = -change * (swapped if lead > 0 else np.float32(1) - swapped)
-        curvatures[j] = abs(change) * swapped * (np.float32(1) - swapped)
-    for j in range(len(scores)):
-        gradients[j] -= pulls[j]
-    for j in range(len(scores)):
-        hessians[j] += curvatures[j]
-    lanes = room.lanes
-    for lane in range(_LANES):
-        pulls[len(scores) + lane] = 0
-        curvatures[len(scores) + lane] = 0
-    for lane in range(3 * _LANES):
-        lanes[lane] = 0
-    for first in range(0, len(scores), _LANES):
-        for lane in range(_LANES):
-            lanes[lane] += pulls[first + lane]
-            lanes[_LANES + lane] += curvatures[first + lane]
-            lanes[2 * _LANES + lane] += abs(pulls[first + lane])
-    total = 0.0
-    for lane in range(_LANES):
-        room.gradients[i] += lanes[lane]
-        room.hessians[i] += lanes[_LANES + lane]
-        total += lanes[2 * _LANES + lane]
-    return total
+    width = room.shape[1]
+    zero, one, huge = each(np.float32(0)), each(np.float32(1)), each(_HUGE)
+    score, power, gain = each(room[_SCORE, i]), each(room[_POWER, i]), each(room[_GAIN, i])
+    gradient = hessian = total = zero
+    for j in range((i + 1) // simd.SHORT_LANES * simd.SHORT_LANES, size, simd.SHORT_LANES):
+        lead = subtract(gain, load(room, _GAIN * width + j))
+        ahead, behind = maximum(lead, zero), maximum(subtract(zero, lead), zero)
+        fall = maximum(subtract(each(room[_DISCOUNT, i]), load(room, _DISCOUNT * width + j)), zero)  # 0 up to rank i
+        if not by_gain:
+            ahead, behind = minimum(multiply(ahead, huge), one), minimum(multiply(behind, huge), one)
+            fall = minimum(multiply(fall, huge), one)
+        gap = add(each(least_gap), maximum(subtract(score, load(room, _SCORE * width + j)), zero))
+        weight = divide(multiply(fall, load(room, _PRESENT * width + j)), gap)
+        lower_power = load(room, _POWER * width + j)
+        inverse = divide(one, add(power, lower_power))
+        kept, swapped = multiply(power, inverse), multiply(lower_power, inverse)  # the probabilities of the two orders
+        up, down = multiply(multiply(weight, ahead), swapped), multiply(multiply(weight, behind), kept)
+        curvature = add(multiply(up, kept), multiply(down, swapped))
+        store(room, _GRADIENT * width + j, add(load(room, _GRADIENT * width + j), subtract(up, down)))
+        store(room, _HESSIAN * width + j, add(load(room, _HESSIAN * width + j), curvature))
+        gradient = add(gradient, subtract(down, up))
+        hessian = add(hessian, curvature)
+        total = add(total, add(up, down))
+    room[_GRADIENT, i] += simd.horizontal_sum(gradient)
+    room[_HESSIAN, i] += simd.horizontal_sum(hessian)
+    return simd.horizontal_sum(total)
