@@ -119,12 +119,12 @@ def test_bounds_give_mllibs_answer_and_are_saved(small, tmp_path):
     params = {
         "labelCol": "high",
         "regParam": 0.01,
-        "lowerBoundsOnCoefficients": Matrices.dense(1, 3, [-np.inf, 0.0, 1.5]),
+        "lowerBoundsOnCoefficients": Matrices.dense(1, 3, [-np.inf, 1.1, 1.5]),
         "upperBoundsOnIntercepts": Vectors.dense(-0.5),
     }
     ours, theirs = (kind(**params).fit(small) for kind in (LogisticRegression, classification.LogisticRegression))
     np.testing.assert_allclose(np.column_stack(solution(ours)), np.column_stack(solution(theirs)), atol=1e-3)
-    assert (ours.coefficients[1], ours.intercept) == (0, -0.5)
+    assert (ours.coefficients[1], ours.intercept) == (1.1, -0.5)
     ours.save(str(tmp_path / "model"))
     loaded = LogisticRegressionModel.load(str(tmp_path / "model"))
     assert {name: loaded.getOrDefault(name) for name in params} == params

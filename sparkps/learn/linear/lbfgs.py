@@ -16,8 +16,9 @@ import numpy as np
 from sparkps.client.key_route import KeyRoute, ShardRoute
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
+from sparkps.kernels.algebra import dot
 from sparkps.learn.linear import batches, lbfgs_shards, shared_moments
-from sparkps.learn.linear.batches import AnyBatch, Batch, HeldBatch
+from sparkps.learn.linear.batches import INTERCEPT, SUM, AnyBatch, Batch, HeldBatch
 from sparkps.learn.linear.lbfgs_pairs import CurvaturePairs
 from sparkps.learn.linear.lbfgs_rounds import SearchRounds
 from sparkps.learn.linear.problem import COEFFICIENTS, SCALE, Problem, write_solution
@@ -81,6 +82,8 @@ class LBFGS:
         if rounds and started_at_minimum:
             rounds.measure(search.current)
         values = search.best_values() if rounds and rounds.returns_to_best else search.values()
+        if problem.box and problem.model_spec.outputs > 1:
+            values = _with_centred_margins(worker, problem, own_moments, values)
         write_solution(worker, table, search.keys[search.owned], values[search.owned])
         return objectives if started_at_minimum else objectives[1:]
 
@@ -106,6 +109,19 @@ def _first_values(problem: Problem, keys: Array, moments: Array, initial: Linear
     values = np.empty((len(keys), problem.model_spec.columns))
     problem.first_factors.fill(values, keys, COEFFICIENTS)
     return values if initial is None else values + problem.start(initial, keys, moments)
+
+
+def _with_centred_margins(worker: Worker, problem: Problem, own_moments: Array, values: Array) -> Array:
+    """Return a bounded multinomial model whose margins have a mean of 0 over all rows and classes, as MLlib's have.
+
+    A number that is added to all intercepts changes no probability. It is added only if they are free.
+    """
+    if not problem.model_spec.fit_intercept or np.isfinite(problem.limits(np.array([INTERCEPT]))).any():
+        return values
+    total = worker.all_reduce(dot(own_moments[:, SUM].copy(), values.mean(axis=1)))
+    centred = values.copy()
+    centred[-1] -= total / problem.weight + problem.base.mean()
+    return centred
 
 
 class _Point(NamedTuple):

@@ -39,6 +39,8 @@ def test_it_reaches_the_minimum_within_them_and_keeps_them_exactly(outputs, grea
     scorer = fit(estimator, X, y, workers=2, shards=2)[0].scorer
     found = np.column_stack([scorer.rows_of(np.arange(6)).T, scorer.intercepts])
     assert ((lower <= found) & (found <= upper)).all()
+    if outputs > 1 and greatest_intercept == INF:
+        assert (X @ found[:, :-1].T + found[:, -1]).mean() == pytest.approx(0, abs=1e-6)
     bounds = optimize.Bounds(lower.ravel(), upper.ravel())
     best = optimize.minimize(objective, found.ravel(), bounds=bounds, tol=1e-13)
     assert objective(found) < best.fun + 1e-6
