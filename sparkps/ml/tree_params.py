@@ -52,7 +52,7 @@ class GrowthParams(SupervisedParams):
     stepSize = Option(0.1, number(0, 1, above=True), "the fraction of each leaf's value that is kept")
     maxDepth = Option(6, integer(0, 30), "the most splits from the root to a leaf; with maxLeaves, only if it is set")
     maxLeaves = Option(None, integer(2, 1 << 17), "the most leaves of a tree, which then grows where it gains most")
-    maxBins = Option(255, integer(2, 256), "the most bins for a feature's values; 256 acts as 255")
+    maxBins = Option(255, integer(2), "the most bins for a feature; more act as 255, and categories needn't fit")
     regAlpha = Option(0.0, number(), "the L1 penalty on leaf values, at a mean weight of 1")
     minInstancesPerNode = Option(1, integer(1), "the fewest rows on each side of a split")
     minChildWeight = Option(

@@ -49,6 +49,9 @@ class Bins(Protocol):
         Return whether it was. Split s is at the node `parents[s]`, and its children are 2s + 1 and 2s + 2.
         """
 
+    def rewrite(self, cells: Cells, index: int, codes: Array, bins: Array) -> None:
+        """Put each row in the bin that its code has in `bins`, for a feature that was binned as missing in all rows."""
+
     def allocate_scratch(self) -> None:
         """Allocate the memory in which histograms are summed. Each thread calls this on a shallow copy."""
 

@@ -15,6 +15,7 @@ from sparkps.learn.trees.bagging import Odds
 from sparkps.learn.trees.constraints import UNCONSTRAINED, Constraints
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN, FixedPointScale
 from sparkps.learn.trees.forest import NODE
+from sparkps.learn.trees.grouping import Grouper, grouped_features
 from sparkps.learn.trees.grower import Grower, Tree
 from sparkps.learn.trees.growth_order import order_for
 from sparkps.learn.trees.label_scale import LabelScale
@@ -22,9 +23,10 @@ from sparkps.learn.trees.leaves import Blocks, Leaves
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import Loss, TrainingRows
 from sparkps.learn.trees.owned_features import OwnedFeatures
-from sparkps.learn.trees.split_records import ROUTE_BINS, SplitParams
+from sparkps.learn.trees.split_records import SplitParams
 
-PackedTree = tuple[Array, Array]  # a tree's nodes, as bytes, and its `Tree.routes`
+# A tree's nodes, as bytes, its `Tree.routes`, and the grouping of each of its `grouped_features`.
+PackedTree = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,8 @@ class TreeBuilder:
         self._quantized = bits is not None
         counting = params.min_rows > 1
         order = order_for(params.max_depth, params.max_leaves, params.depth_wise, data.bin_mapper.bins)
-        self._features = OwnedFeatures.of(data.bin_mapper, params.constraints)
+        self._features = OwnedFeatures.of(data.bin_mapper, params.constraints, data.wide.indices)
+        self._grouper = Grouper(worker, data)
         self._grower = Grower(worker, data, self._features, order, counting, bits, threads)
 
     def add_tree(self, output: int, odds: Odds, number: int, training: TrainingRows) -> PackedTree:
@@ -119,7 +122,11 @@ class TreeBuilder:
         state = self._state
         scale = odds.scale
         split_params = self._split_params(output, scale, number)
-        nodes, sums, spans, routes = self._grow(output, odds, number, split_params)
+        with self._worker.phase("gradients"):
+            counts = fill_bag(self.bag, self._data, state, output, odds, split_params.seed)
+        groupings, crowding = self._grouper.regroup(state.rows, counts, state.packed, split_params)
+        tree = self._grower.grow(state.rows, counts, state.packed, split_params, crowding)
+        nodes, sums, spans, routes = self._pruned(tree, output, odds, number)
         is_leaf = nodes["feature"] < 0
         in_bag = spans.compress(is_leaf, 1)
         if self._quantized:
@@ -134,13 +141,14 @@ class TreeBuilder:
         nodes["value"][is_leaf] = self._constrained(nodes, new_leaves, values) * self._params.step_size
         with self._worker.phase("partition"):
             self._grower.add_tree(nodes, routes, spans, state.rows, (own[output] for own in state.margins))
-        return nodes.view(np.uint8), routes
+        return nodes.view(np.uint8), routes, *(groupings[feature] for feature in grouped_features(self._data, nodes))
 
     def replay(self, output: int, tree: PackedTree) -> None:
         """Add a tree of earlier workers to the margins."""
         state = self._state
-        packed_nodes, routes = tree
+        packed_nodes, routes, *groupings = tree
         nodes = packed_nodes.view(NODE)
+        self._grouper.write(dict(zip(grouped_features(self._data, nodes), groupings, strict=True)))
         for rows in state.rows:
             rows[:] = np.arange(len(rows))
         none_in_bag = np.zeros((len(state.rows), len(nodes), 2), np.int64)
@@ -154,13 +162,10 @@ class TreeBuilder:
             values = monotone.enforce(nodes, directions, new_leaves.hessians + new_leaves.params.l2, values)
         return values.clip(-self._max_step, self._max_step) if self._max_step < math.inf else values
 
-    def _grow(self, output: int, odds: Odds, number: int, split_params: SplitParams) -> Tree:
-        """Choose the in-bag rows, and return their tree without the splits that gain less than `min_gain`."""
+    def _pruned(self, tree: Tree, output: int, odds: Odds, number: int) -> Tree:
+        """Return the tree without the splits that gain less than `min_gain`."""
         params = self._params
         state = self._state
-        with self._worker.phase("gradients"):
-            in_bag = fill_bag(self.bag, self._data, state, output, odds, split_params.seed)
-        tree = self._grower.grow(state.rows, in_bag, state.packed, split_params, np.empty((0, ROUTE_BINS)))
         if not params.min_gain:
             return tree
         least_gain = self._label_scale.scaled(params.min_gain, 2 * self._loss.gradient_power)

@@ -112,6 +112,17 @@ class DenseBins:
         _sweep(by_feature, splits, parents, ranges, np.empty(256, np.uint8), reached)
         return True
 
+    def rewrite(self, cells: tuple[Array, ...], index: int, codes: Array, bins: Array) -> None:
+        """Overwrite a feature's byte in both copies."""
+        by_row, by_feature = cells
+        _rewrite(codes, bins, index, by_row, by_feature[index])
+
+
+@kernel
+def _rewrite(codes: Array, bins: Array, index: int, by_row: Array, column: Array) -> None:
+    for row in range(len(codes)):
+        column[row] = by_row[row, index] = bins[codes[row]]
+
 
 @kernel
 def _sum_dense(

@@ -1,28 +1,28 @@
 """Trained trees, and their predictions."""
 
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkps.jit import Array, kernel
 from sparkps.kernels.keys import KeyIndex
-from sparkps.learn.data.decoding import numbers
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.reader import read_chunk
 from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.predictor import Scorer
-from sparkps.learn.trees import shap, traversal
+from sparkps.learn.trees import codes, shap, traversal
 from sparkps.learn.trees.losses import IDENTITY, LINKS, LinkFunction
 from sparkps.learn.trees.traversal import FlatNodes
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-_SET_BYTES = 32  # a bit for each of 256 codes
+_SET_BYTES = 32  # a bit for each of 256 codes or groups
+_GROUPINGS = "groupings"  # the name of their table, and among a saved model's additions
 _BLOCK_CELLS = 1 << 20  # that are scored at once
 
 
@@ -32,6 +32,9 @@ def node_type(threshold: type[np.floating[Any]]) -> np.dtype[np.void]:
     All trees' nodes lie in one array, each tree in level order. A row goes left if its value, in the
     threshold's type, is at most `threshold`; on a categorical feature, if its category's bit of `left_set`
     is on; and if it is missing, as `missing_left` says.
+
+    On a categorical feature, a `threshold` above 0 is the number of one of the forest's groupings, counted from 1.
+    That has the bit of each code. Otherwise a code is its own bit.
     """
     fields = [
         ("tree", np.int32),
@@ -56,25 +59,41 @@ class Forest(Scorer):
     """Boosted trees. Each output starts at its `base`, and tree t adds to the output t mod `outputs`."""
 
     kind = "trees"
-    known_additions = LINKS.keys()
+    known_additions = ChainMap[str, Any](LINKS, {_GROUPINGS: None}).keys()  # It follows the links that are registered.
 
-    def __init__(self, nodes: Array, base: Array, categories: Categories, link: LinkFunction = IDENTITY) -> None:
+    def __init__(
+        self,
+        nodes: Array,
+        base: Array,
+        categories: Categories,
+        link: LinkFunction = IDENTITY,
+        groupings: Sequence[Array] = (),
+    ) -> None:
         self.nodes = nodes
         self.base = base
         self.categories = categories
         self.link = link
+        self.groupings = groupings
         self.outputs = len(base)
         self.roots = np.flatnonzero(np.diff(nodes["tree"], prepend=-1))
         self.used = np.unique(nodes["feature"][nodes["feature"] >= 0]).astype(np.int64)  # features, ascending
-        self._category_arrays: dict[tuple[int, int], pa.Array] = {}
+        self._lookups: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.nodes, self.base, self.categories, self.link)
+        return Forest, (self.nodes, self.base, self.categories, self.link, self.groupings)
 
     def with_nodes(self, nodes: Array, base: Array) -> "Forest":
         """Return a forest without a link, of some of these trees or of other values. Its trees count from 0."""
         used = set(nodes["feature"].tolist())
-        return Forest(nodes, base, {feature: values for feature, values in self.categories.items() if feature in used})
+        categories = {feature: values for feature, values in self.categories.items() if feature in used}
+        return Forest(nodes, base, categories, IDENTITY, self.groupings)
+
+    def left_codes(self, node: np.void) -> Array:
+        """Return which codes a split on a categorical feature sends left. The last is that of all other values."""
+        goes_left = np.unpackbits(node["left_set"], bitorder="little").astype(bool)
+        if node["threshold"]:
+            return goes_left[self.groupings[int(node["threshold"]) - 1]]
+        return goes_left[: len(self.categories[node["feature"]]) + 1]
 
     def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
         """Return the sums of the rows' leaves and the base."""
@@ -105,11 +124,12 @@ class Forest(Scorer):
         return sparse.vstack(blocks, "csr")
 
     def additions(self) -> list[str]:
-        """Return the name of any link, so that a reader that would ignore it refuses the model."""
-        return [] if self.link == IDENTITY else [self.link.name]
+        """Return names for any link and any groupings, so that a reader that would ignore them refuses the model."""
+        link = [] if self.link == IDENTITY else [self.link.name]
+        return [*link, _GROUPINGS] if self.groupings else link
 
     def to_tables(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
-        """Return the base, the categories and any link as JSON, and the table "nodes"."""
+        """Return the base, the categories and any link as JSON, the table "nodes", and any groupings."""
         columns = {name: self.nodes[name] for name in NODE.names or () if name != "left_set"}
         sets = pa.py_buffer(self.nodes["left_set"].tobytes())
         columns["left_set"] = pa.Array.from_buffers(pa.binary(_SET_BYTES), len(self.nodes), [None, sets])
@@ -118,7 +138,11 @@ class Forest(Scorer):
         fields = {"base": self.base.tolist(), "categories": categories, "numericCategories": numeric}
         if self.link != IDENTITY:
             fields["link"] = self.link.name
-        return fields, {"nodes": pa.table(columns)}
+        tables = {"nodes": pa.table(columns)}
+        if self.groupings:
+            bits = pa.array([grouping.tobytes() for grouping in self.groupings], pa.large_binary())
+            tables[_GROUPINGS] = pa.table({"bits": bits})
+        return fields, tables
 
     @classmethod
     def from_tables(cls, fields: dict[str, Any], tables: dict[str, pa.Table]) -> "Forest":
@@ -134,7 +158,9 @@ class Forest(Scorer):
         for feature, values in fields["categories"]:
             categories[feature] = list(map(float, values)) if feature in fields["numericCategories"] else values
         link = LINKS[fields["link"]] if "link" in fields else IDENTITY
-        return cls(nodes, np.array(fields["base"], np.float64), categories, link)
+        saved = tables[_GROUPINGS]["bits"].to_pylist() if _GROUPINGS in tables else []
+        groupings = [np.frombuffer(bits, np.uint8) for bits in saved]
+        return cls(nodes, np.array(fields["base"], np.float64), categories, link, groupings)
 
     @cached_property
     def _flat_nodes(self) -> FlatNodes:
@@ -142,6 +168,7 @@ class Forest(Scorer):
         inner = nodes["feature"] >= 0
         left = np.where(inner, nodes["left"] + self.roots[nodes["tree"]], np.arange(len(nodes)))
         categorical = np.isin(nodes["feature"], list(self.categories))
+        groupings, grouping_starts = self._joined_groupings(nodes["threshold"][categorical].astype(np.int64))
         return FlatNodes(
             column=np.where(inner, np.searchsorted(self.used, nodes["feature"]), 0).astype(np.uint32),
             threshold=np.where(inner, nodes["threshold"], np.inf).astype(nodes.dtype["threshold"]),
@@ -150,9 +177,19 @@ class Forest(Scorer):
             value=nodes["value"].copy(),
             set_of=np.where(categorical, np.cumsum(categorical) - 1, -1).astype(np.int32),
             sets=np.ascontiguousarray(nodes["left_set"][categorical]),
+            grouping_starts=grouping_starts,
+            groupings=groupings,
             roots=self.roots,
             depths=self._depths(inner, left),
         )
+
+    def _joined_groupings(self, numbers: Array) -> tuple[Array, Array]:
+        """Return the groupings of these numbers end to end, and where each starts. In number 0, a code is its bit."""
+        distinct, places = np.unique(numbers, return_inverse=True)
+        own_bits = np.arange(8 * _SET_BYTES, dtype=np.uint8)
+        groupings = [self.groupings[number - 1] if number else own_bits for number in distinct.tolist()]
+        starts = np.cumsum([0, *map(len, groupings)]).astype(np.uint64)
+        return np.concatenate([np.empty(0, np.uint8), *groupings]), starts[places]
 
     def _depths(self, inner: Array, left: Array) -> Array:
         """Return each tree's depth, given which nodes are `inner` and the index of their `left` children."""
@@ -170,11 +207,13 @@ class Forest(Scorer):
         index.add(self.used)
         return index
 
-    def _category_array(self, feature: int, kind: pa.DataType) -> pa.Array:
-        """Return a string feature's categories and then a null, in the Arrow type that its column has."""
-        if (feature, kind.id) not in self._category_arrays:
-            self._category_arrays[feature, kind.id] = pa.array([*self.categories[feature], None], kind)
-        return self._category_arrays[feature, kind.id]
+    def _lookup(self, feature: int, is_text: bool) -> Any:
+        """Return what finds a categorical feature's codes: an index of its strings, or an array of its numbers."""
+        if feature not in self._lookups:
+            values = self.categories[feature]
+            dtype = self.nodes.dtype["threshold"]
+            self._lookups[feature] = codes.index_of_strings(values) if is_text else np.array(values, dtype)
+        return self._lookups[feature]
 
     def _matrices(self, batch: pa.RecordBatch, features: Features) -> Iterator[tuple[int, Array]]:
         """Yield the first row of each block, and its matrix of the used features, with categories as their codes."""
@@ -194,33 +233,18 @@ class Forest(Scorer):
                 _scatter(rows, columns, first, matrix)
             else:
                 matrix[:, : len(self.used)] = chunk.matrix[first : first + step].take(self.used, axis=1)
-            for feature, categories in self.categories.items():
+            for feature in self.categories:
                 column = int(np.searchsorted(self.used, feature))
+                lookup = self._lookup(feature, feature in chunk.text)
                 if feature in chunk.text:
-                    text = chunk.text[feature].slice(first, step)
-                    matrix[:, column] = _text_codes(text, self._category_array(feature, text.type))
+                    matrix[:, column] = codes.text_codes(chunk.text[feature].slice(first, step), lookup)
                 else:
-                    matrix[:, column] = _number_codes(matrix[:, column], np.array(categories, dtype))
+                    matrix[:, column] = codes.number_codes(matrix[:, column], lookup)
             yield first, matrix
 
 
 def _are_numbers(categories: list[Any]) -> bool:
     return bool(categories) and not isinstance(categories[0], str)
-
-
-def _text_codes(text: pa.Array, categories: pa.Array) -> Array:
-    """Return each string's code, and NaN for a null. `categories` end with a null."""
-    last = len(categories) - 1  # the null's index, and the code of all strings that aren't listed
-    indices = numbers(pc.index_in(text, categories), np.float32)  # NaN where a string isn't listed
-    return np.where(indices == last, np.nan, np.fmin(indices, last))
-
-
-def _number_codes(values: Array, categories: Array) -> Array:
-    """Return each number's code among the ascending `categories`, and NaN for NaN."""
-    indices = np.searchsorted(categories, values)
-    listed = np.append(categories, np.nan)[indices] == values
-    codes = np.where(listed, indices, len(categories))
-    return np.where(np.isnan(values), np.nan, codes)
 
 
 @kernel

@@ -1,9 +1,7 @@
-"""Keys that are frequent over all workers' rows, found without sending every key, or holding every key.
-
-A string column with over 16,384 values gives a category of its own only to those that one row in 16,384 has.
-"""
+"""Keys that are frequent over all workers' rows, found without sending every key, or holding every key."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,14 +14,14 @@ from sparkps.learn.data.chunks import in_groups
 from sparkps.learn.data.targets import Targets
 from sparkps.store.collectives import ByRank
 
-RAREST = 16_384  # Among more distinct keys than this, a frequent one is in at least one row in this many.
+RAREST = 16_384  # Among more distinct rows than this, a frequent one is in at least one row in this many.
 _COUNTED_BYTES = 2 << 20  # of hashes at a time
 
 
 class KeyCounts(Protocol):
     """How many of a worker's training rows have each key."""
 
-    keys: Array  # all keys if they are `complete`, and otherwise at least those of one row in RAREST
+    keys: Array  # all keys if they are `complete`, and otherwise at least the frequent ones
     complete: bool
 
     def counts_of(self, wanted: Array) -> Array:
@@ -31,11 +29,11 @@ class KeyCounts(Protocol):
 
 
 class ListedCounts:
-    """The `KeyCounts` of keys that are all known, with their counts."""
+    """The `KeyCounts` of keys that are all known, with their counts. Up to `rarest` are `complete`."""
 
-    def __init__(self, keys: Array, counts: Array) -> None:
+    def __init__(self, keys: Array, counts: Array, rarest: int) -> None:
         self.keys = keys[counts > 0]
-        self.complete = len(self.keys) <= RAREST
+        self.complete = len(self.keys) <= rarest
         self._counts = counts[counts > 0]
 
     def counts_of(self, wanted: Array) -> Array:
@@ -87,17 +85,19 @@ class HashCounts:
         return keys[lowered > 0], lowered[lowered > 0]
 
 
-def most_frequent(worker: Worker, columns: Sequence[KeyCounts], rows: int, total: int, limit: int) -> list[Array]:
-    """Return up to `limit` keys for each column, in ascending order.
+def by_frequency(
+    worker: Worker, columns: Sequence[KeyCounts], rows: int, total: int, rarest: int
+) -> list[tuple[Array, Array]]:
+    """Return each column's frequent keys and their counts, the commonest first, and of those that tie the lowest.
 
-    Among more than RAREST keys, a frequent one needs a row in RAREST of the `total`. It then has that
+    Among more than `rarest` keys, a frequent one needs a row in `rarest` of the `total`. It then has that
     fraction of some worker's `rows` too, so only such keys are proposed.
     """
     offers = []
     for column in columns:
         keys = column.keys
-        offers.append([keys if column.complete else keys[column.counts_of(keys) * RAREST >= rows], column.complete])
-    (proposed,) = worker.combine(_merge_offers, [offers])
+        offers.append([keys if column.complete else keys[column.counts_of(keys) * rarest >= rows], column.complete])
+    (proposed,) = worker.combine(partial(_merge_offers, rarest), [offers])
 
     own_counts = [column.counts_of(candidates) for (candidates, _), column in zip(proposed, columns, strict=True)]
     column_ends = np.cumsum([len(counts) for counts in own_counts])
@@ -105,18 +105,18 @@ def most_frequent(worker: Worker, columns: Sequence[KeyCounts], rows: int, total
 
     chosen = []
     for (candidates, complete), counts in zip(proposed, totals, strict=True):
-        allowed = len(counts) if complete else np.count_nonzero(counts * RAREST >= total)
-        commonest = np.argsort(-counts, kind="stable")[: min(limit, allowed)]
-        chosen.append(candidates[np.sort(commonest)])
+        allowed = len(counts) if complete else np.count_nonzero(counts * rarest >= total)
+        commonest = np.argsort(-counts, kind="stable")[:allowed]
+        chosen.append((candidates[commonest], counts[commonest]))
     return chosen
 
 
-def _merge_offers(memory: dict[str, Any], offers: list[Any]) -> list[tuple[Array, bool]]:
-    """Return each column's proposed keys, and whether those are all of its keys and at most RAREST."""
+def _merge_offers(rarest: int, memory: dict[str, Any], offers: list[Any]) -> list[tuple[Array, bool]]:
+    """Return each column's proposed keys, and whether those are all of its keys and at most `rarest`."""
     merged = []
     for column in zip(*offers, strict=True):
         keys = np.unique(np.concatenate([keys for keys, _ in column]))
-        merged.append((keys, len(keys) <= RAREST and all(complete for _, complete in column)))
+        merged.append((keys, len(keys) <= rarest and all(complete for _, complete in column)))
     return merged
 
 

@@ -11,6 +11,7 @@ from sparkps.learn.data.features import Features
 from sparkps.learn.trees.forest import Forest
 
 _EXACT = Context(prec=60)  # digits, enough for a 64-bit origin and a double's fraction
+_MOST_SHOWN = 254  # categories of one split
 
 
 def importances(forest: Forest) -> Array:
@@ -53,7 +54,9 @@ def _condition(forest: Forest, features: Features, node: np.void, left: bool) ->
     feature = node["feature"]
     origin = features.origins.get(feature, 0)
     if feature in forest.categories:
-        test = _category_test(node, forest.categories[feature], features.nominal.get(feature, []), origin, left)
+        test = _category_test(
+            forest.left_codes(node), forest.categories[feature], features.nominal.get(feature, []), origin, left
+        )
     else:
         test = f"{'<=' if left else '>'} {_shown(node['threshold'], origin)}"
     if node["missing_left"] == left:
@@ -61,18 +64,24 @@ def _condition(forest: Forest, features: Features, node: np.void, left: bool) ->
     return f"{features.name(feature)} {test}"
 
 
-def _category_test(node: np.void, categories: list[Any], names: Sequence[str], origin: int, left: bool) -> str:
+def _category_test(goes_left: Array, categories: list[Any], names: Sequence[str], origin: int, left: bool) -> str:
     """Return "in {...}" or "not in {...}", which lists the side that unknown values don't take."""
-    goes_left = np.unpackbits(node["left_set"], bitorder="little").astype(bool)
-    unknown_go_left = goes_left[len(categories)]
-    listed = [value for value, side in zip(categories, goes_left, strict=False) if side != unknown_go_left]
+    unknown_go_left = goes_left[-1]
+    (codes,) = (goes_left != unknown_go_left).nonzero()
+    listed = [categories[code] for code in codes[:_MOST_SHOWN].tolist()]
     if origin:
         shown = [_shown(value, origin) for value in listed]
     else:
-        name_of = dict(enumerate(names))
-        shown = [repr(name_of.get(value, value)) for value in listed]
+        shown = [repr(_name_of(value, names)) for value in listed]
+    unshown = f", and {len(codes) - len(listed):,} more" if len(codes) > len(listed) else ""
     operator = "not in" if unknown_go_left == left else "in"
-    return f"{operator} {{{', '.join(sorted(shown))}}}"
+    return f"{operator} {{{', '.join(sorted(shown))}{unshown}}}"
+
+
+def _name_of(category: Any, names: Sequence[str]) -> Any:
+    """Return the name that an indexer gave a number, or else the category itself."""
+    is_named = isinstance(category, float) and category.is_integer() and 0 <= category < len(names)
+    return names[int(category)] if is_named else category
 
 
 def _shown(value: float, origin: int) -> str:

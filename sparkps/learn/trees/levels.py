@@ -16,8 +16,8 @@ from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
 from sparkps.learn.trees.node_rules import BUILT, KEPT, ROLE, SOURCE
 from sparkps.learn.trees.owned_features import OwnedFeatures
 from sparkps.learn.trees.pieces import HEAD_NODE, HEAD_START, HEAD_STOP, HEAD_TOTALS, Histograms, joined
-from sparkps.learn.trees.split_records import SplitParams, read_root_request
-from sparkps.learn.trees.splitting import Level, SplitFinder
+from sparkps.learn.trees.split_records import Level, SplitParams, read_root_request
+from sparkps.learn.trees.splitting import SplitFinder
 
 _HEADROOM = 1.25  # entries that there is room for, for each that is in use after they have been compacted
 

@@ -73,10 +73,4 @@ def inherit(parent: Array, split: Any, features: OwnedFeatures, params: SplitPar
         left = node_value(g, h, params, bounds)
         right = node_value(split.total[GRADIENT] - g, split.total[HESSIAN] - h, params, bounds)
         lower = 0 if features.directions[index] > 0 else 1  # the side whose values must be the lower
-        middle = (left + right) / 2
-        slack = _SLACK * abs(right - left) / 2
-        children[lower, _HIGH] = np.float64(min(middle + slack, bounds.high)).view(np.int64)
-        children[1 - lower, _LOW] = np.float64(max(middle - slack, bounds.low)).view(np.int64)
-
-
-_SLACK = 0.0
+        children[lower, _HIGH] = children[1 - lower, _LOW] = np.float64((left + right) / 2).view(np.int64)

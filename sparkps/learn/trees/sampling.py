@@ -125,12 +125,12 @@ def _choose_rows(
         known = seen.size
         numbers = seen.add(hashes[indices].view(np.int64))
         chosen.append(indices[np.maximum.accumulate(numbers).searchsorted(np.arange(known, seen.size))])
-    ((is_first, size),) = worker.combine(_first_holders, [seen.keys])
+    ((is_first, size),) = worker.combine(first_holders, [seen.keys])
     ends = np.cumsum([len(indices) for indices in chosen], dtype=np.int64)
     return [indices[kept] for indices, kept in zip(chosen, np.split(is_first, ends), strict=False)], size
 
 
-def _first_holders(memory: dict[str, Any], hashes: list[Array]) -> ByRank:
+def first_holders(memory: dict[str, Any], hashes: list[Array]) -> ByRank:
     """Tell each worker which of its hashes no lower rank has, and how many distinct ones there are."""
     joined = np.concatenate(hashes)
     _, firsts = np.unique(joined, return_index=True)

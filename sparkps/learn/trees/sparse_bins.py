@@ -24,7 +24,7 @@ from sparkps.learn.trees.split_records import goes_left
 
 
 class SparseCells(NamedTuple):
-    """Each row's bins in ascending order, without the zero bins."""
+    """Each row's bins in ascending order, without the zero bins, unless those come of a `rewrite`."""
 
     offsets: Array
     entries: Array
@@ -73,6 +73,18 @@ class SparseBins:
     def sweep(self, cells: tuple[Array, ...], splits: Array, parents: Array, partitioned: int, reached: Array) -> bool:
         """Decline, since there are no columns to sweep."""
         return False
+
+    def rewrite(self, cells: tuple[Array, ...], index: int, codes: Array, bins: Array) -> None:
+        """Overwrite each row's entry of a feature. It stays listed even in the zero bin."""
+        offsets, entries = cells
+        first_bin = self._mapper.starts[index]
+        _rewrite(codes, bins, first_bin, first_bin / self._mapper.bins, offsets, entries)
+
+
+@kernel
+def _rewrite(codes: Array, bins: Array, first_bin: int, guess: float, offsets: Array, entries: Array) -> None:
+    for row in range(len(codes)):
+        entries[_gallop(entries, offsets[row], offsets[row + 1], first_bin, guess)] = first_bin + bins[codes[row]]
 
 
 @kernel

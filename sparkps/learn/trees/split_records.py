@@ -1,4 +1,4 @@
-"""What workers and shards tell each other about splits: what makes one good, and which one is best."""
+"""The records of a search for splits: what makes one good, the histograms that it reads, and which one is best."""
 
 import struct
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from sparkps.jit import Array, kernel
 
 SUMS = 3  # of a set of rows: the gradient, the hessian and the count
 ROUTE_BINS = 256  # the most bins that a feature has
+_MOST_SHARED_BINS = 32
 
 
 class SplitParams(NamedTuple):
@@ -47,6 +48,20 @@ def read_root_request(request: Array) -> tuple[SplitParams, Array]:
     return SplitParams(*_PARAMS.unpack_from(request.data)), crowding
 
 
+class Level(NamedTuple):
+    """The histograms of some nodes, as ascending lists of their non-empty bins."""
+
+    spans: Array  # for each node, the start and stop of its entries
+    totals: Array  # for each node, its gradient, hessian and count
+    bins: Array  # of each entry
+    sums: Array  # int64 (entries, 2 or 3)
+
+    @staticmethod
+    def of(nodes: int, bins: Array, sums: Array) -> "Level":
+        """Return a level of so many empty nodes, whose entries will go to these arrays."""
+        return Level(np.zeros((nodes, 2), np.int64), np.zeros((nodes, SUMS), np.int64), bins, sums)
+
+
 # A node's best split. Where there is none, `penalized_gain` is -inf.
 SPLIT = np.dtype(
     [
@@ -60,6 +75,12 @@ SPLIT = np.dtype(
     ],
     align=True,
 )
+
+
+@kernel
+def shared_bins(bins: int) -> int:
+    """Return how many of a wide feature's bins for categories are shared by groups. They come first."""
+    return min(bins // 2 + 1, _MOST_SHARED_BINS)
 
 
 @kernel

@@ -9,38 +9,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparkps.jit import Array, kernel
-from sparkps.learn.trees.binning import ordered
+from sparkps.learn.trees.feature_cells import BIN, MISSING, gather, new_cells, noise_gain, order_categories, pool
 from sparkps.learn.trees.feature_draws import is_drawn, node_shuffle
 from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
 from sparkps.learn.trees.node_rules import DEPTH, KEY, bounds_of, may_use
 from sparkps.learn.trees.owned_features import OwnedFeatures
 from sparkps.learn.trees.scores import Bounds, free_score, hopeless, node_score, promising, split_score
-from sparkps.learn.trees.split_records import SPLIT, SUMS, SplitParams, set_side
-
-# Ordering k categories by their gradients finds a gain of about 0.64·k in pure noise, in units of Σg² / Σh.
-# A split competes with that much taken off, or a column of many rare values would win every node.
-_CATEGORY_COST = 0.64
-_CATEGORY_PRIOR = 10.0  # rows' worth of hessian, which pulls a rare category towards its node when they are ordered
-
-# One feature's non-empty bins are copied to the rows of `cells`, whose columns are the sums and then these
-# two.
-_BIN = 3  # its number within the feature
-_SORT_KEY = 4
-_MISSING = 256  # the row of `cells` for the missing bin
+from sparkps.learn.trees.split_records import (
+    ROUTE_BINS,
+    SPLIT,
+    SUMS,
+    Level,
+    SplitParams,
+    goes_left,
+    set_side,
+    shared_bins,
+)
 
 
-class Level(NamedTuple):
-    """The histograms of some nodes, as ascending lists of their non-empty bins."""
+class _Goal(NamedTuple):
+    """What a node's split is measured against."""
 
-    spans: Array  # for each node, the start and stop of its entries
-    totals: Array  # for each node, its gradient, hessian and count
-    bins: Array  # of each entry
-    sums: Array  # int64 (entries, 2 or 3)
-
-    @staticmethod
-    def of(nodes: int, bins: Array, sums: Array) -> "Level":
-        """Return a level of so many empty nodes, whose entries will go to these arrays."""
-        return Level(np.zeros((nodes, 2), np.int64), np.zeros((nodes, SUMS), np.int64), bins, sums)
+    parent_score: float
+    least_gain: float
+    bounds: Bounds
 
 
 class _Scratch(NamedTuple):
@@ -58,7 +50,7 @@ class SplitFinder:
         self._owned = copied._replace(starts=copied.starts - copied.starts[0])
         indices = np.arange(len(copied.features), dtype=np.uint32)
         self._feature_of = np.repeat(indices, np.diff(copied.starts))  # each bin's index among those features
-        self._scratch = _Scratch(np.empty((_MISSING + 1, _SORT_KEY + 1), np.int64), np.empty((2, 256)))
+        self._scratch = _Scratch(new_cells(), np.empty((2, ROUTE_BINS)))
 
     def best_splits(self, level: Level, rules: Array, params: SplitParams, crowding: Array) -> Array:
         """Return a `SPLIT` for each of the level's first nodes, whose `rules` these are.
@@ -84,7 +76,6 @@ def _search(
     """Write each node's best split, if it has one, to `splits`."""
     spans, totals, bins, sums = level
     cells, running = scratch
-    missing = cells[_MISSING]
     one = np.uint64(1)
     for node in range(len(splits)):
         best = splits[node]
@@ -101,13 +92,13 @@ def _search(
         parent_score = node_score(total[GRADIENT], total[HESSIAN], params, bounds)
         rounding_error = 1e-10 * max(free_score(total[GRADIENT], total[HESSIAN], params), -parent_score)
         least_gain = max(rounding_error, params.min_gain)
+        goal = _Goal(parent_score, least_gain, bounds)
         shuffle = node_shuffle(params, rule[KEY])
         k = np.uint64(spans[node, 0])
         stop = np.uint64(spans[node, 1])
         while k < stop:
             # Sum one feature's entries.
             index = feature_of[bins[k]]
-            first_bin = owned.starts[index]
             end_bin = owned.starts[index + 1]
             first = k
             g = h = positive_g = 0
@@ -129,24 +120,53 @@ def _search(
             plain = h == total[HESSIAN] and bins[k - one] != end_bin - 1 and not owned.categorical[index]
             if plain and not promising(running[GRADIENT], running[HESSIAN], count, total, params, floor):
                 continue
-            if not (may_use(rule, owned, index) and is_drawn(owned.features[index], params, rule[DEPTH], shuffle)):
-                continue
+            if may_use(rule, owned, index) and is_drawn(owned.features[index], params, rule[DEPTH], shuffle):
+                entries = range(np.int64(first), np.int64(k))
+                _try_feature(level, entries, owned, index, params, crowding, goal, floor, cells, best)
 
-            # Try all of its splits.
-            zero_bin = owned.zero_bins[index]
-            categorical = owned.categorical[index]
-            size = _gather(level, np.int64(first), np.int64(k), total, first_bin, end_bin, zero_bin, cells, missing)
-            cost = 0.0
-            if categorical:
-                _order_categories(cells, size, total, params)
-                cost = _CATEGORY_COST * params.noise * _free_categories(cells, size, crowding, owned.grouped[index])
-            score, cut, missing_left = _scan(cells, size, total, params, bounds, owned.directions[index], floor)
-            gain = score - parent_score
-            if gain > least_gain and gain - cost > best.penalized_gain:
-                best.penalized_gain = gain - cost
-                best.gain = gain
-                best.feature_index = owned.first + index
-                _record(cells, size, cut, missing, missing_left, end_bin - first_bin - 1, categorical, best)
+
+@kernel
+def _try_feature(
+    level: Level,
+    entries: range,
+    owned: OwnedFeatures,
+    index: int,
+    params: SplitParams,
+    crowding: Array,
+    goal: _Goal,
+    floor: float,
+    cells: Array,
+    best: Any,
+) -> None:
+    """Try all splits of the feature that has these entries. Write the best to the `SPLIT` record, if it is better.
+
+    A feature whose categories are grouped is tried again with its shared bins as one. That costs far less, so the
+    categories with bins of their own can be split where those in the groups have nothing to tell.
+    """
+    first_bin = owned.starts[index]
+    missing_bin = owned.starts[index + 1] - first_bin - 1
+    categorical = owned.categorical[index]
+    grouped = owned.grouped[index]
+    for attempt in range(2 if grouped >= 0 else 1):
+        size = gather(
+            level, entries.start, entries.stop, best.total, first_bin, missing_bin, owned.zero_bins[index], cells
+        )
+        pooled = shared_bins(missing_bin - 1) if attempt else 0
+        if pooled:
+            size = pool(cells, size, pooled)
+        cost = 0.0
+        if categorical:
+            order_categories(cells, size, best.total, params)
+            cost = noise_gain(cells, size, params, crowding, grouped, pooled > 0)
+        score, cut, missing_left = _scan(cells, size, best.total, params, goal.bounds, owned.directions[index], floor)
+        gain = score - goal.parent_score
+        if gain > goal.least_gain and gain - cost > best.penalized_gain:
+            best.penalized_gain = gain - cost
+            best.gain = gain
+            best.feature_index = owned.first + index
+            _record(cells, size, cut, missing_left, missing_bin, categorical, best)
+            for b in range(1, pooled):
+                set_side(best.route, b, goes_left(best.route, 0))
 
 
 @kernel
@@ -156,106 +176,11 @@ def _just_below(score: float) -> float:
 
 
 @kernel
-def _free_categories(cells: Array, size: int, crowding: Array, grouped: int) -> float:
-    """Return how many categories beyond two were placed by this node's gradients.
-
-    A group's categories were put together by the gradients of all rows. They count by the node's share of those rows.
-    """
-    if grouped < 0:
-        return max(size - 2.0, 0.0)
-    count = 0.0
-    for i in range(size):
-        count += max(crowding[grouped, cells[i, _BIN]] * cells[i, HESSIAN], 1.0)
-    return max(count - 2, 0.0)
-
-
-@kernel
-def _gather(
-    level: Level,
-    first: int,
-    stop: int,
-    total: Array,
-    first_bin: int,
-    end_bin: int,
-    zero_bin: int,
-    cells: Array,
-    missing: Array,
-) -> int:
-    """Copy one feature's entries to `cells`, and that of its missing bin to `missing`. Return the number of cells.
-
-    What the entries lack of the node's `total` goes to the zero bin.
-    """
-    bins = level.bins
-    sums = level.sums
-    counting = sums.shape[1] > COUNT
-    for column in range(SUMS):
-        missing[column] = 0
-    if bins[stop - 1] == end_bin - 1:
-        stop -= 1
-        for column in range(sums.shape[1]):
-            missing[column] = sums[stop, column]
-
-    rest_g = total[GRADIENT] - missing[GRADIENT]
-    rest_h = total[HESSIAN] - missing[HESSIAN]
-    rest_n = total[COUNT] - missing[COUNT]
-    zero_cell = 0
-    cell = np.uint64(0)
-    for k in range(np.uint64(first), np.uint64(stop)):
-        g = sums[k, GRADIENT]
-        h = sums[k, HESSIAN]
-        n = sums[k, COUNT] if counting else 0
-        b = bins[k] - first_bin
-        cells[cell, GRADIENT] = g
-        cells[cell, HESSIAN] = h
-        cells[cell, COUNT] = n
-        cells[cell, _BIN] = b
-        rest_g -= g
-        rest_h -= h
-        rest_n -= n
-        zero_cell += b < zero_bin
-        cell += np.uint64(1)
-    size = stop - first
-    if rest_h <= 0:
-        return size
-
-    if zero_cell == size or cells[zero_cell, _BIN] != zero_bin:  # Insert a cell for the zero bin.
-        for i in range(size, zero_cell, -1):
-            for column in range(_BIN + 1):
-                cells[i, column] = cells[i - 1, column]
-        for column in range(SUMS):
-            cells[zero_cell, column] = 0
-        cells[zero_cell, _BIN] = zero_bin
-        size += 1
-    cells[zero_cell, GRADIENT] += rest_g
-    cells[zero_cell, HESSIAN] += rest_h
-    cells[zero_cell, COUNT] += rest_n
-    return size
-
-
-@kernel
-def _order_categories(cells: Array, size: int, total: Array, params: SplitParams) -> None:
-    """Sort the cells by their mean gradient, after which the best subset is a prefix (Fisher, 1958)."""
-    prior = _CATEGORY_PRIOR * params.mean_hessian / params.hessian_unit
-    keys = cells[:, _SORT_KEY]
-    for i in range(size):
-        gradient = cells[i, GRADIENT] + prior * total[GRADIENT] / total[HESSIAN]
-        hessian = max(cells[i, HESSIAN], 0) + prior
-        keys[i] = ordered(np.float32(gradient / hessian))
-    for gap in (57, 23, 10, 4, 1):  # a Shell sort
-        for i in range(gap, size):
-            j = i
-            while j >= gap and keys[j - gap] > keys[j]:
-                for column in range(_SORT_KEY + 1):
-                    cells[j - gap, column], cells[j, column] = cells[j, column], cells[j - gap, column]
-                j -= gap
-
-
-@kernel
 def _scan(
     cells: Array, size: int, total: Array, params: SplitParams, bounds: Bounds, direction: int, floor: float
 ) -> tuple[float, int, bool]:
     """Return the best score, the last cell on its left, and whether missing values go left."""
-    missing = cells[_MISSING]
+    missing = cells[MISSING]
     best = -np.inf
     cut = -1
     missing_left = False
@@ -286,22 +211,15 @@ def _scan(
 
 @kernel
 def _record(
-    cells: Array,
-    size: int,
-    cut: int,
-    missing: Array,
-    missing_left: bool,
-    missing_bin: int,
-    categorical: bool,
-    best: Any,
+    cells: Array, size: int, cut: int, missing_left: bool, missing_bin: int, categorical: bool, best: Any
 ) -> None:
     """Write the left side's sums and each bin's side to the `SPLIT` record `best`."""
     for column in range(SUMS):
-        best.left[column] = missing[column] if missing_left else 0
+        best.left[column] = cells[MISSING, column] if missing_left else 0
         for i in range(cut + 1):
             best.left[column] += cells[i, column]
     # Empty bins between the sides are divided evenly. If no value is on the right, none ever goes there.
-    last_bin = (cells[cut, _BIN] + cells[cut + 1, _BIN] - 1) // 2 if cut + 1 < size else missing_bin - 1
+    last_bin = (cells[cut, BIN] + cells[cut + 1, BIN] - 1) // 2 if cut + 1 < size else missing_bin - 1
     best.last_bin = last_bin
     # A category that no row of this node has goes with the missing values.
     route = best.route
@@ -311,4 +229,4 @@ def _record(
     set_side(route, missing_bin, missing_left)
     if categorical:
         for i in range(size):
-            set_side(route, cells[i, _BIN], i <= cut)
+            set_side(route, cells[i, BIN], i <= cut)

@@ -7,6 +7,7 @@ import numpy as np
 from sparkps.jit import Array, kernel
 
 _BLOCK = 256  # rows that go through a tree together
+_COMMON_DEPTH = 8  # down to which all of them go, even those that have reached a leaf
 
 
 class FlatNodes(NamedTuple):
@@ -18,7 +19,9 @@ class FlatNodes(NamedTuple):
     left: Array
     value: Array
     set_of: Array  # a row of `sets`, or -1
-    sets: Array  # for each split on categories, a bit for each code that goes left
+    sets: Array  # for each split on categories, a bit for each code or group that goes left
+    grouping_starts: Array  # for each of those splits, where its grouping starts
+    groupings: Array  # end to end; each has the bit of every code
     roots: Array  # of each tree
     depths: Array  # of each tree
 
@@ -28,28 +31,49 @@ def goes_right(nodes: FlatNodes, node: int, value: float) -> bool:
     """Say whether a number, a category's code or NaN goes to a node's right child."""
     missing = value != value
     if len(nodes.sets) and nodes.set_of[node] >= 0 and not missing:
-        code = np.uint8(value)
-        return not (nodes.sets[nodes.set_of[node], code >> 3] >> (code & 7)) & 1
+        split = np.uint32(nodes.set_of[node])
+        bit = nodes.groupings[nodes.grouping_starts[split] + np.uint64(np.int64(value))]
+        return not (nodes.sets[split, bit >> 3] >> (bit & 7)) & 1
     return (value > nodes.threshold[node]) | (missing & nodes.missing_right[node])
 
 
 def add_margins(nodes: FlatNodes, matrix: Array, margins: Array) -> None:
     """Add to `margins`, (rows, outputs), the leaves that the rows of `matrix` reach."""
-    _add_margins(nodes, matrix, np.empty(_BLOCK, np.uint32), margins)
+    _add_margins(nodes, matrix, np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32), margins)
 
 
 @kernel
-def _add_margins(nodes: FlatNodes, matrix: Array, reached: Array, margins: Array) -> None:
+def _add_margins(nodes: FlatNodes, matrix: Array, reached: Array, moving: Array, margins: Array) -> None:
     """Take a block's rows through each level together, so that their loads overlap, and nothing branches on data."""
     for first in range(0, len(matrix), _BLOCK):
         block = matrix[first : first + _BLOCK]
         for tree in range(len(nodes.roots)):
             for i in range(len(block)):
                 reached[i] = nodes.roots[tree]
-            for _ in range(nodes.depths[tree]):
+            for _ in range(min(nodes.depths[tree], _COMMON_DEPTH)):
                 for i in range(len(block)):
                     node = reached[i]
                     reached[i] = nodes.left[node] + goes_right(nodes, node, block[i, nodes.column[node]])
+            if nodes.depths[tree] > _COMMON_DEPTH:
+                _finish_paths(nodes, block, reached, moving)
             output = tree % margins.shape[1]
             for i in range(len(block)):
                 margins[first + i, output] += nodes.value[reached[i]]
+
+
+@kernel
+def _finish_paths(nodes: FlatNodes, block: Array, reached: Array, moving: Array) -> None:
+    """Take the rows on to their leaves. Each level lists in `moving` the rows that have further to go."""
+    count = np.uint64(len(block))
+    for i in range(count):
+        moving[i] = i
+    while count:
+        kept = np.uint64(0)
+        for k in range(count):
+            i = moving[k]
+            node = reached[i]
+            child = np.uint32(nodes.left[node] + goes_right(nodes, node, block[i, nodes.column[node]]))
+            reached[i] = child
+            moving[kept] = i
+            kept += np.uint64(nodes.left[child] != child)
+        count = kept

@@ -125,16 +125,21 @@ def test_a_rate_of_one_samples_nothing_and_an_empty_bag_learns_nothing():
 
 
 def test_a_gradient_that_is_not_finite_ends_the_fit(monkeypatch):
-    monkeypatch.setattr("sparkps.learn.trees.losses.Squared.first_guess", lambda self, rows: np.array([1e300]))
+    monkeypatch.setattr(
+        "sparkps.learn.trees.losses.residuals.Squared.first_guess", lambda self, rows: np.array([1e300])
+    )
     x, margin, _ = problem(100)
     with pytest.raises(DivergedError, match="diverged in round 0"):
         fit(GBTRegressor(**SAMPLED), x, margin)
 
 
-def test_a_recovery_gives_the_same_trees(monkeypatch):
+@pytest.mark.parametrize("options", [SAMPLED, {"maxLeaves": 20, "monotoneConstraints": {1: -1}, "histogramBits": 8}])
+def test_a_recovery_gives_the_same_trees(options, monkeypatch):
     x, margin, _ = problem(2000)
-    estimator = GBTRegressor(maxIter=5, **SAMPLED)
-    expected = fit(estimator, x, margin, workers=2)[0].scorer.nodes
+    x[:, 0] = (margin * 100).round()  # categories that need groupings
+    estimator = GBTRegressor(maxIter=5, **options)
+    expected = fit(estimator, x, margin, workers=2, nominal={0: []})[0].scorer
+    assert len(expected.groupings) == 5
     due = {(1, 4)}
 
     def run_round(booster, number, real=Booster.run_round):
@@ -145,5 +150,7 @@ def test_a_recovery_gives_the_same_trees(monkeypatch):
         return real(booster, number)
 
     monkeypatch.setattr(Booster, "run_round", run_round)
-    assert fit(estimator, x, margin, workers=2)[0].scorer.nodes.tobytes() == expected.tobytes()
+    forest = fit(estimator, x, margin, workers=2, nominal={0: []})[0].scorer
+    assert forest.nodes.tobytes() == expected.nodes.tobytes()
+    np.testing.assert_array_equal(forest.groupings, expected.groupings)
     assert not due

@@ -46,7 +46,8 @@ def test_doubles_grow_the_trees_that_float32_grows_on_the_same_values_scaled():
     assert usual.scorer.to_tables()[1]["nodes"]["threshold"].type == "float"
     assert precise.scorer.to_tables()[1]["nodes"]["threshold"].type == "double"
     assert {6, 7, 8} <= set(precise.scorer.used)
-    np.testing.assert_array_equal(precise.scorer.nodes["threshold"] * 2.0**200, usual.scorer.nodes["threshold"])
+    scales = np.where(np.isin(usual.scorer.nodes["feature"], list(usual.scorer.categories)), 1, 2.0**200)
+    np.testing.assert_array_equal(precise.scorer.nodes["threshold"] * scales, usual.scorer.nodes["threshold"])
     np.testing.assert_array_equal(precise.contributions(tiny), usual.contributions(table))
 
 
