@@ -59,6 +59,23 @@ def shortest_solution(matrix: Array, right: Array, tolerance: float) -> Array:
     return x[np.argsort(order)]
 
 
+class Cholesky:
+    """The factorization of a positive definite matrix, for solving with many right sides in turn."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._factor, order = _pivoted_cholesky(matrix, 0.0)
+        self._order = order[: len(self._factor)]
+
+    def solve(self, right: Array) -> Array:
+        """Return the x with matrix · x = right. It is 0 in any column that rounding has made depend on the others."""
+        ordered = right[self._order]
+        _solve_lower(self._factor, ordered)
+        _solve_upper(self._factor, ordered.reshape(1, -1))
+        x = np.zeros(len(right))
+        x[self._order] = ordered
+        return x
+
+
 def _householder(matrix: Array) -> tuple[Array, Array]:
     """Return the unit normals of the reflections that make a matrix lower triangular, and that triangle."""
     triangle = np.array(matrix, np.float64, order="C")

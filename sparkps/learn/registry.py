@@ -21,6 +21,7 @@ class ModelKind(NamedTuple):
 MODEL_KINDS = [
     ModelKind("linear", "sparkps.learn.linear.scorer:LinearScorer", "sparkps.ml.linear"),
     ModelKind("factors", "sparkps.learn.linear.scorer:FactorScorer", "sparkps.ml.factors"),
+    ModelKind("glm", "sparkps.learn.glm.scorer:GLMScorer", "sparkps.ml.glm"),
     ModelKind("trees", "sparkps.learn.trees.forest:Forest", "sparkps.ml.trees"),
     ModelKind("word2vec", "sparkps.learn.word2vec.vectors:WordVectors", "sparkps.ml.word2vec"),
 ]

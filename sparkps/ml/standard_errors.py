@@ -26,7 +26,7 @@ class Penalty(NamedTuple):
     """How a fit held its coefficients back."""
 
     reg_param: float = 0.0  # of an L2 penalty
-    standardization: bool | str = True
+    standardization: bool | str = True  # As in MLlib, only least squares reads it.
     ridges: Mapping[int, float] = MappingProxyType({})  # further multiples of some keys' squared coefficients
     references: tuple[int, ...] = ()  # the keys that were held at 0
 
@@ -65,7 +65,7 @@ def coefficient_statistics(
     """
     from scipy import special
 
-    coefficients, keys, indices = _coefficients(model)
+    coefficients, keys, indices = estimated_keys(model)
     estimated = ~np.isin(keys, penalty.references)
     keys = keys[estimated]
     indices = indices[estimated]
@@ -78,7 +78,7 @@ def coefficient_statistics(
     if family.has_dispersion:
         dispersion = products.sums.pearson / degrees_of_freedom if degrees_of_freedom > 0 else np.nan
     errors = np.full(len(coefficients), np.nan)
-    matrix = _penalty_matrix(penalty, products, keys, model.trained.features)
+    matrix = _penalty_matrix(penalty, family, products, keys, model.trained.features)
     errors[indices] = np.sqrt(dispersion * variances(products, matrix, fit_intercept))
     with np.errstate(divide="ignore", invalid="ignore"):
         t_values = coefficients / errors
@@ -87,7 +87,7 @@ def coefficient_statistics(
     return CoefficientStatistics(errors.tolist(), t_values.tolist(), (2 * tails).tolist())
 
 
-def _coefficients(model: Any) -> tuple[Array, Array, Array]:
+def estimated_keys(model: Any) -> tuple[Array, Array, Array]:
     """Return `model.coefficients`, the keys that may have been estimated, and their positions among those."""
     features = model.trained.features
     if features.vector is not None:
@@ -124,14 +124,15 @@ def _own_products(design: Design, labels: LabelColumns, batches: Iterable[pa.Rec
     return design.products(map(labels.read, batches))
 
 
-def _penalty_matrix(penalty: Penalty, products: Products, keys: Array, features: Features) -> Array:
+def _penalty_matrix(penalty: Penalty, family: Family, products: Products, keys: Array, features: Features) -> Array:
     """Return the matrix P for which the penalty adds βᵀPβ to the deviance."""
     width = features.width or 0
     is_number = (keys >= 0) & (keys < width)
     standardized = is_number if penalty.standardization == "numbers" else bool(penalty.standardization)
     scatters = np.where(standardized, products.scatter.diagonal(), products.sums.weight)
     never_present = (products.means == 0) & (products.scatter.diagonal() == 0)
-    ridges = products.sums.ridge(penalty.reg_param, scatters) + [penalty.ridges.get(key, 0.0) for key in keys.tolist()]
+    ridges = products.sums.ridges(family, penalty.reg_param, scatters)
+    ridges += [penalty.ridges.get(key, 0.0) for key in keys.tolist()]
     ridges[never_present] = 0
     matrix = np.diag(ridges)
     if features.vector is not None:

@@ -83,6 +83,19 @@ class Family:
             return False
         return self.variance_power != 0 or abs(self.link.exponent) != 1
 
+    @property
+    def has_own_curvature(self) -> bool:
+        """Whether the deviance's second derivative differs from the information, and is always positive."""
+        power = self.variance_power or 0.0
+        return power > 0 and (0 < self._bend < 1 or (self._bend == 1 and power >= 2))
+
+    @property
+    def _bend(self) -> float:
+        """How far a power link's exponent lies above that of the family's canonical link."""
+        if self.variance_power is None or not isinstance(self.link, PowerLink):
+            return 0.0
+        return self.link.exponent - (1 - self.variance_power)
+
     def check_labels(self, labels: Array, column: str) -> None:
         """Refuse labels outside the family's range. `column` is their name in the message."""
         power = self.variance_power
@@ -159,15 +172,10 @@ class Family:
             deviances = self.deviances(labels, means)
             if self.needs_positive_margins:
                 deviances[margins <= 0] = math.inf
-            information = factors * means.slopes
-            return RowTerms(deviances, factors * errors, information, self._curvatures(labels, means, information))
-
-    def _curvatures(self, labels: Array, means: Means, information: Array) -> Array:
-        if self.variance_power is None or not isinstance(self.link, PowerLink):
-            return information
-        bend = self.variance_power + self.link.exponent - 1  # 0 for the canonical link
-        is_convex = self.variance_power > 0 and (0 < bend < 1 or (bend == 1 and self.variance_power >= 2))
-        return information * (1 - bend + bend * labels / means.values) if is_convex else information
+            curvatures = information = factors * means.slopes
+            if self.has_own_curvature:
+                curvatures = information * (1 - self._bend + self._bend * labels / means.values)
+            return RowTerms(deviances, factors * errors, information, curvatures)
 
 
 LEAST_SQUARES = Family.of("gaussian")

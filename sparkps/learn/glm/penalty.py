@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkps.jit import Array
-from sparkps.learn.glm.families import RowTerms
+from sparkps.learn.glm.families import Family, RowTerms
 
 _LEAST_INFORMATION = 1e-300
+_GREATEST_UNIT = 1e100  # Beyond it, a penalty does nothing, or holds a coefficient at 0.
 _GREATEST_SQUARE = 1e200  # of a row's Pearson residual, so that sums stay finite
 
 
@@ -43,9 +44,12 @@ class WorkingSums(NamedTuple):
         mean = self.labels / self.weight
         return math.sqrt(max(self.squares / self.weight - mean * mean, 0.0))
 
-    def ridge(self, reg_param: float, scatters: Array) -> Array:
+    def ridges(self, family: Family, reg_param: float, scatters: Array, units: Array | float = 1.0) -> Array:
         """Return the multiple of each coefficient's square that `regParam` adds to the deviance.
 
-        A feature's *scatter* is Σ W·(x − mean)². Without standardization, Σ W takes its place.
+        Least squares standardizes the label, and each feature by its *scatter*, Σ W·(x − mean)². Other families
+        standardize neither, so the `units` by which the features were divided count there.
         """
-        return scatters * (reg_param / (self.deviation or 1.0))
+        if family.is_least_squares:
+            return scatters * (reg_param / (self.deviation or 1.0))
+        return np.full(len(scatters), reg_param * self.weight) / np.clip(units, 1 / _GREATEST_UNIT, _GREATEST_UNIT) ** 2

@@ -1,0 +1,99 @@
+"""How the values of string columns, their *levels*, enter a model.
+
+All of a column's levels add up to the intercept's feature. A column whose levels all have many rows with events gets a
+*reference* level, whose coefficient is 0. The levels of any other column are *shrunk*: their coefficients have a normal
+prior about 0, whose variance is estimated from the rows, as in credibility theory and in a mixed model.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparkps.client.worker import Worker
+from sparkps.jit import Array
+from sparkps.kernels.elementary import log, power
+from sparkps.kernels.keys import KeyIndex
+from sparkps.learn.glm.families import Family
+from sparkps.learn.linear.reading import LabeledRows, Section
+
+_ENOUGH_EVENTS = 100  # in each level of a column that isn't shrunk
+_RIDGE_POWERS = np.arange(-12, 21) / 4  # of ten: the ridges that are tried, in multiples of one entry's information
+_FROM_ZERO = 0.25  # the power of the variance in its own prior, which keeps the estimate above 0
+
+
+class Levels(NamedTuple):
+    """The treatment of a model's keys, by their positions."""
+
+    references: Array = np.empty(0, np.int64)
+    shrunk: tuple[Array, ...] = ()  # groups that share a prior
+
+
+def treat(
+    worker: Worker, examples: LabeledRows, keys: Array, family: Family, *, shrink: bool, fit_intercept: bool
+) -> Levels:
+    """Return the treatment of the keys of raw columns. The rows must have the user's own values.
+
+    Without `shrink`, every string column gets a reference. With it, a rare missing number is shrunk by itself, and so
+    is a number that is 0 in every row with an event. If there is no intercept, the first column that would get a
+    reference keeps all its levels.
+    """
+    width = examples.stats.width
+    rows, events = _count(worker, examples.sections, keys, family)
+    own_columns = [examples.names[name].to_numpy() for name in ("key", "column")]
+    named, columns = worker.combine(_all_columns, [own_columns])[0]
+    positions = KeyIndex.of(keys).find(named)
+    references = []
+    shrunk = []
+    for column in np.unique(columns):
+        own = positions[(columns == column) & (positions >= 0)]
+        if shrink and (events[own] < _ENOUGH_EVENTS).any():
+            shrunk.append(own)
+        elif len(own):
+            references.append(own[rows[own].argmax()])
+    if shrink:
+        is_missing = (keys >= width) & (keys < 2 * width)
+        is_number = (keys >= 0) & (keys < width)
+        alone = (is_missing & (events < _ENOUGH_EVENTS)) | (is_number & (events == 0))
+        shrunk += list(np.flatnonzero(alone)[:, None])
+    return Levels(np.array(references if fit_intercept else references[1:], np.int64), tuple(shrunk))
+
+
+def _count(worker: Worker, sections: Iterable[Section], keys: Array, family: Family) -> tuple[Array, Array]:
+    """Return how many of all workers' rows have each key, and how many of those have the rarer kind of event."""
+    index = KeyIndex.of(keys)
+    counts = np.zeros((3, len(keys)), np.int64)
+    for section in sections:
+        positions = index.find(section.rows.keys)
+        lengths = np.diff(section.rows.offsets)
+        np.add.at(counts[0], positions, 1)
+        for own, has_event in zip(counts[1:], family.events(section.labels), strict=True):
+            np.add.at(own, positions[np.repeat(has_event, lengths)], 1)
+    counts = worker.all_reduce(counts)
+    return counts[0], counts[1:].min(axis=0)
+
+
+def _all_columns(memory: dict[str, Any], parts: list[Any]) -> list[Array]:
+    """Return the workers' distinct keys of strings in ascending order, and the column of each."""
+    keys, columns = map(np.concatenate, zip(*parts, strict=True))
+    distinct, first = np.unique(keys, return_index=True)
+    return [distinct, columns[first]]
+
+
+def likeliest_ridge(estimates: Array, information: Array, entries: int, dispersion: float) -> float:
+    """Return the ridge for a group's coefficients: the dispersion over the variance of their prior.
+
+    Each level's own `estimates` is taken as normal, with the prior's variance plus the dispersion over its
+    `information`. The ridge makes them likeliest. `entries` counts the rows of all the levels.
+    """
+    ridges = information.sum() / entries * power(10.0, _RIDGE_POWERS)
+    squares = estimates * estimates / dispersion
+    noise = 1 / information
+
+    def cost(ridge: float) -> float:
+        variances = noise + 1 / ridge
+        return float((log(variances) + squares / variances).sum() / 2 + _FROM_ZERO * log(ridge))
+
+    costs = [cost(ridge) for ridge in ridges]
+    return float(ridges[np.argmin(np.nan_to_num(costs, nan=math.inf))])

@@ -1,0 +1,211 @@
+"""The trainer of generalized linear models: from rows to the problem that IRLS solves, and back to a model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sparkps.client.store import Store
+from sparkps.client.worker import Worker
+from sparkps.errors import DataError, LimitError
+from sparkps.jit import Array
+from sparkps.kernels.keys import seed_of
+from sparkps.learn.data.decoding import numbers
+from sparkps.learn.data.features import Features
+from sparkps.learn.data.targets import LabelSpec
+from sparkps.learn.early_stopping import BEST_ROUND, EarlyStopping
+from sparkps.learn.glm import irls, levels, pieces
+from sparkps.learn.glm.families import Family
+from sparkps.learn.glm.irls import IRLS, Problem, Progress, Validation
+from sparkps.learn.glm.levels import Levels
+from sparkps.learn.glm.scorer import GLMScorer
+from sparkps.learn.glm.validation import ValidationRows
+from sparkps.learn.linear import outliers, reading
+from sparkps.learn.linear.batches import NO_OFFSETS
+from sparkps.learn.linear.conditioning import Conditioned, Coordinates, condition
+from sparkps.learn.linear.names import merge_names
+from sparkps.learn.linear.normal import MAX_FEATURES
+from sparkps.learn.linear.objective import Objective
+from sparkps.learn.linear.reading import LabeledRows
+from sparkps.learn.linear.scorer import LinearScorer
+from sparkps.learn.metrics import metric_for
+from sparkps.learn.model_limit import NO_LIMIT, ModelLimit
+from sparkps.learn.predictor import Predictor
+from sparkps.learn.trainer import Resources, Training
+
+FINDINGS = "findings"  # the name of the `Findings` among the curves that `collect` returns
+_KEY_BYTES = 16  # of a key and its coefficient
+
+
+class Findings(NamedTuple):
+    """What a summary needs to know of a fit, beside its model and its curves."""
+
+    outcome: str  # as `irls.py` names it
+    runaways: list[int]  # the keys whose coefficients grow without bound, if it is SEPARATED
+    references: list[int]  # the keys of the reference levels
+    shrunk: list[tuple[Array, float]]  # groups of keys, with the ridge on each in the units of the user's weights
+
+
+class _Result(NamedTuple):
+    """What worker 0 returns beside its names."""
+
+    features: Features
+    scorer: GLMScorer
+    curves: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class GLMTrainer:
+    """The `Trainer` of these models. Calling it is a worker's work, and `collect` builds the model on the driver."""
+
+    label_spec: LabelSpec
+    family: Family
+    fit_intercept: bool
+    reg_param: float | None  # None for no penalty but that which shrinks the rare levels of raw columns
+    iterations: int
+    tolerance: float
+    stopping: EarlyStopping
+    seed: int
+    model_limit: ModelLimit = NO_LIMIT
+
+    def start(self, store: Store, resources: Resources) -> Training:
+        """Return the fit. It needs no tables, since every worker holds all coefficients."""
+        return Training(replace(self, model_limit=resources.model_limit), self.collect)
+
+    def __call__(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> tuple[pa.Table, _Result | None]:
+        """Read one worker's rows, and fit the model with the other workers. Return the strings that the rows have."""
+        worker.resume()
+        examples = reading.read(
+            worker,
+            map(self._checked, source),
+            self.label_spec,
+            allow_dense=True,
+            codes=False,
+            seed=seed_of(self.seed) >> 1,
+            batch_count=lambda rows, workers: 1,
+        )
+        with worker.phase("prepare"):
+            stats = examples.stats
+            metric = metric_for(self.stopping.metric, stats) if self.stopping.metric else None
+            keys = pieces.all_keys(worker, examples.each_rows())
+            self._check_size(worker, keys, examples.names)
+            treatment = self._levels(worker, examples, keys)
+            conditioned, bounds = self._without_outliers(worker, examples)
+            features = replace(self.label_spec.features, width=stats.width, bounds=bounds)
+            problem = self._problem(conditioned, keys, treatment)
+            rows = pieces.share(worker, conditioned.examples.sections, keys)
+
+        def model_at(values: Array) -> LinearScorer:
+            return self._for_user(conditioned.coordinates, keys, values)
+
+        validation = None
+        if examples.held_out:
+            held_out = ValidationRows(worker, examples.held_out, features, self.family, metric)
+            validation = Validation(lambda values: held_out.measure(model_at(values)), self.stopping)
+        progress = IRLS(rows, problem, self.tolerance).run(self.iterations, validation)
+        if worker.rank:
+            return examples.names, None
+        linear = model_at(np.array(progress.best if len(progress.best) else progress.values))
+        scorer = GLMScorer(linear.rows, linear.intercepts)
+        scorer.baseline = conditioned.coordinates.baseline
+        scorer.family = self.family
+        as_in_mllib = features.vector is not None and stats.width <= MAX_FEATURES
+        scorer.rank = stats.width + self.fit_intercept if as_in_mllib else round(progress.rank)
+        curves = self._curves(progress) | {FINDINGS: _findings(progress, treatment, keys, stats.mean_weight)}
+        return examples.names, _Result(features, scorer, curves)
+
+    def collect(self, results: list[tuple[pa.Table, Any]]) -> tuple[Predictor, dict[str, Any]]:
+        """Return the model, and its curves with the `Findings`."""
+        features, scorer, curves = results[0][1]
+        scorer.names = merge_names([names for names, _ in results], scorer.keys)
+        return Predictor(features, [], scorer), curves
+
+    def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Refuse a label outside the family's range. The reader refuses those that aren't finite."""
+        labels = numbers(batch.column("label"))
+        counted = np.isfinite(labels)
+        if self.label_spec.weight is not None:
+            counted &= numbers(batch.column("weight")) > 0
+        self.family.check_labels(labels[counted], self.label_spec.label)
+        return batch
+
+    def _check_size(self, worker: Worker, keys: Array, names: pa.Table) -> None:
+        limit = self.model_limit
+        size = _KEY_BYTES * len(keys) + int(worker.all_reduce(names.nbytes))
+        if limit.applies and size > limit.max_bytes:
+            raise LimitError(
+                f"the model would take {size:,} bytes on the driver, and the limit is {limit.max_bytes:,}. A "
+                "generalized linear model has no part files, so raise spark.sparkps.maxModelBytes (by default "
+                "spark.driver.maxResultSize), or use fewer features"
+            )
+
+    def _levels(self, worker: Worker, examples: LabeledRows, keys: Array) -> Levels:
+        """Return the treatment of the raw columns' levels. Under a penalty, each has a coefficient like any other."""
+        if self.label_spec.features.vector is not None or self.reg_param:
+            return Levels()
+        shrink = self.reg_param is None
+        return levels.treat(worker, examples, keys, self.family, shrink=shrink, fit_intercept=self.fit_intercept)
+
+    def _without_outliers(self, worker: Worker, examples: LabeledRows) -> tuple[Conditioned, outliers.Bounds]:
+        """Use the rows up. Return them in the solver's coordinates, and the bounds beyond which a number is missing."""
+        features = self.label_spec.features
+        rows = condition(worker, examples, features, self.fit_intercept)
+        bounds = self._outlier_bounds(worker, rows)
+        if bounds:
+            rows.examples.sections.clear()
+            cleaned = examples.sections.map(lambda own: own._replace(rows=outliers.as_missing(own.rows, bounds)))
+            examples = examples._replace(sections=cleaned)
+            rows = condition(worker, examples, features, self.fit_intercept)
+        if rows.examples.sections is not examples.sections:
+            examples.sections.clear()
+        return rows, bounds
+
+    def _outlier_bounds(self, worker: Worker, rows: Conditioned) -> outliers.Bounds:
+        """Return bounds for the raw columns whose far values contradict a least-squares fit of the label."""
+        if self.label_spec.features.vector or not len(rows.far_keys):
+            return {}
+        if not self.family.is_least_squares:  # The offsets aren't in the label's unit.
+            sections = worker.memory.hold(own._replace(given_offsets=NO_OFFSETS) for own in rows.examples.sections)
+            rows = rows._replace(examples=rows.examples._replace(sections=sections))
+        objective = Objective(0.0, 0.0, standardize=True, fit_intercept=self.fit_intercept, as_mllib=False)
+        labels = reading.describe_labels(worker, rows.examples.sections)
+        return outliers.find_bounds(worker, rows, objective.problem(rows, labels, 0.0, scaled=False))
+
+    def _problem(self, rows: Conditioned, keys: Array, treatment: Levels) -> Problem:
+        """Return what IRLS minimizes. As in MLlib, a vector's constant slot goes unused even without an intercept."""
+        drops_constants = self.fit_intercept or self.label_spec.features.vector is not None
+        constants = drops_constants & (rows.unusual.variances.at(keys, np.zeros(len(keys))) == 0)
+        least_dispersion = 0.0 if self.family.has_dispersion else min(1.0, 1 / rows.examples.stats.mean_weight)
+        units = np.append(rows.coordinates.magnitudes.at(keys, np.ones(len(keys))), 1.0)
+        reg_param = self.reg_param or 0.0
+        return Problem(self.family, self.fit_intercept, reg_param, treatment, units, constants, least_dispersion)
+
+    def _for_user(self, coordinates: Coordinates, keys: Array, values: Array) -> LinearScorer:
+        """Return the model in the user's units. A vector's slots that have no coefficient are left out."""
+        kept = (values[:-1] != 0) | (self.label_spec.features.vector is None)
+        scorer = coordinates.for_user(LinearScorer.from_arrays(keys[kept], values[:-1][kept, None], values[-1:]))
+        if not (np.isfinite(scorer.coefficients).all() and np.isfinite(scorer.intercepts).all()):
+            raise DataError(
+                f"a coefficient is beyond the range of a double; change the unit of {self.label_spec.label!r} or of "
+                "its features"
+            )
+        return scorer
+
+    def _curves(self, progress: Progress) -> dict[str, Any]:
+        curves: dict[str, Any] = {"loss": list(progress.losses)}
+        if progress.figures:
+            curves[self.stopping.curve] = list(progress.figures)
+            curves[BEST_ROUND] = [irls.best_round(self.stopping, progress.figures).number]
+        return curves
+
+
+def _findings(progress: Progress, treatment: Levels, keys: Array, mean_weight: float) -> Findings:
+    groups = zip(treatment.shrunk, progress.shrinkage, strict=False)  # There are no ridges before the first iteration.
+    return Findings(
+        outcome=irls.STOPPED_EARLY if len(progress.best) and progress.outcome != irls.CONVERGED else progress.outcome,
+        runaways=keys[list(progress.runaways)].tolist(),
+        references=keys[treatment.references].tolist(),
+        shrunk=[(keys[group], ridge * mean_weight) for group, ridge in groups],
+    )
