@@ -12,7 +12,8 @@ from pyspark.sql import DataFrame
 from sparkps.spark.data import frame_columns
 
 _INDICATOR = "validationIndicatorCol"
-_EARLY_STOPPING = (_INDICATOR, "earlyStoppingRounds", "evalMetric", "validationTol")
+_EARLY_STOPPING = (_INDICATOR, "earlyStoppingRounds", "evalMetric", "validationTol", "early_stopping_rounds")
+_ROUNDS = ("maxIter", "n_estimators")  # MLlib's name, and xgboost.spark's
 
 
 def fit_candidate(estimator: Any, rows: DataFrame, indicator: str) -> Any:
@@ -36,13 +37,15 @@ def with_best_rounds(estimator: Any, model: Any, indicator: str) -> Any:
     if isinstance(estimator, Pipeline):
         stages = zip(estimator.getStages(), model.stages, strict=True)
         return estimator.copy().setStages([with_best_rounds(stage, fitted, indicator) for stage, fitted in stages])
-    if not estimator.hasParam("maxIter"):  # It is another library's, whose rounds we can't set.
+    rounds_param = next(filter(estimator.hasParam, _ROUNDS), None)
+    if rounds_param is None:  # It is another library's, whose rounds we can't set.
         return estimator
     estimator = estimator.copy()
     for name in filter(estimator.hasParam, _EARLY_STOPPING):
         estimator.clear(estimator.getParam(name))
-    rounds = _best_rounds(model)
-    return estimator if rounds is None else estimator.setMaxIter(rounds)
+    if rounds := _best_rounds(model):
+        estimator.set(estimator.getParam(rounds_param), rounds)
+    return estimator
 
 
 def _stops_on(stage: Any, indicator: str) -> bool:
@@ -55,6 +58,8 @@ def _stops_on(stage: Any, indicator: str) -> bool:
 
 def _best_rounds(model: Any) -> int | None:
     """Return the round at which the validation rows were best. MLlib's trees keep just the rounds up to that."""
+    if hasattr(model, "get_booster"):  # It has a best iteration, from 0, only if it was told to stop early.
+        return getattr(model.get_booster(), "best_iteration", -1) + 1 or None
     if getattr(model, "hasSummary", False):
         return getattr(model.summary, "bestIteration", None)
     return getattr(model, "getNumTrees", None)

@@ -141,6 +141,12 @@ class SupervisedModel(SupervisedParams, StoreModel):
         """
         return super().from_predictor(predictor, uid).setParams(offsetCol=predictor.features.offset)
 
+    def __repr__(self) -> str:
+        if not hasattr(self, "trained"):
+            return self.uid
+        classes = f"numClasses={len(self.trained.classes)}, " if self.trained.learned else ""
+        return f"{type(self).__name__}: uid={self.uid}, {classes}numFeatures={self.numFeatures}"
+
     @property
     def numFeatures(self) -> int:
         """The number of `featuresCols`, or the size of the vectors in `featuresCol`."""

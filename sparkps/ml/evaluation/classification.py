@@ -134,7 +134,7 @@ class MulticlassClassificationEvaluator(_ClassEvaluator):
         if metric == "logLoss":
             known = layout.classes if layout else _classes_of_other_probabilities(found, output)
             # The position after the last stands for every label that the model lacks.
-            probabilities = F.array_append(vector_to_array(frame_columns.column(output.name)), 0.0)
+            probabilities = F.array_append(_as_array(output), 0.0)
             columns = {"prediction": F.lit(0.0), "probability": array_to_vector(probabilities)}
         else:
             known = layout.classes if layout else found
@@ -180,6 +180,12 @@ def _is_vector(field: T.StructField) -> bool:
     return type(field.dataType).__name__ == "VectorUDT"
 
 
+def _as_array(field: T.StructField) -> Column:
+    """Return a column of vectors, or of arrays of numbers, as arrays of doubles."""
+    values = frame_columns.column(field.name)
+    return values.cast("array<double>") if isinstance(field.dataType, T.ArrayType) else vector_to_array(values)
+
+
 def _declared_size(field: T.StructField) -> int | None:
     return field.metadata.get("ml_attr", {}).get("num_attrs")
 
@@ -187,7 +193,7 @@ def _declared_size(field: T.StructField) -> int | None:
 def _score(layout: ClassLayout, scores: T.StructField, positive: int) -> Column:
     """Return a number that rises with the probability of the positive class."""
     if _is_vector(scores):
-        return vector_to_array(frame_columns.column(scores.name))[positive]
+        return _as_array(scores)[positive]
     if layout_of(scores) or declared_classes(scores):
         return (predicted_position(layout.classes, scores) == positive).cast("double")
     return frame_columns.number(scores, "rawPredictionCol")
