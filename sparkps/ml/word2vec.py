@@ -71,6 +71,11 @@ class Word2VecModel(_Word2VecParams, StoreModel):
 
     trained: WordVectors
 
+    def __repr__(self) -> str:
+        if not hasattr(self, "trained"):
+            return self.uid
+        return f"{type(self).__name__}: uid={self.uid}, numWords={len(self.trained)}, vectorSize={self.trained.size}"
+
     def predictor(self) -> WordVectors:
         """Return the model as `sparkps.load` would: it needs no Spark."""
         vectors = copy.copy(self.trained)

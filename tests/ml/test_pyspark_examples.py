@@ -18,7 +18,9 @@ _TREE_MARGINS = r"predictRaw|predictProbability|evaluateEachIteration"  # MLlib'
 _FACTORS = r"predictRaw|predictProbability|show\(|\.(intercept|linear|factors)$|getMaxIter"  # It has another solver.
 # The statements that must run, but that print what depends on MLlib's engine or on its defaults
 PRINT_OTHERWISE = {
-    "GBTClassifier": f"{_TREE_MARGINS}|getValidationTol",
+    # MLlib's `evaluate` misses a threshold that was just set, and it makes a matrix sparse wherever that is smaller.
+    "LogisticRegression": r"evaluate\(|coefficientMatrix",
+    "GBTClassifier": f"{_TREE_MARGINS}|test1.*prediction|getValidationTol",
     "GBTRegressor": r"\.predict\(|\.prediction$|evaluateEachIteration|getValidationTol",  # Its first tree isn't shrunk.
     "FMClassifier": _FACTORS,
     "FMRegressor": _FACTORS,

@@ -68,6 +68,8 @@ def test_a_regressions_summary_has_all_of_mllibs_with_its_values(spark, intercep
         found, wanted = getattr(ours, name), getattr(theirs, name)
         if name == "residuals":
             pd.testing.assert_frame_equal(found.toPandas(), wanted.toPandas(), atol=1e-5)
+        elif name.endswith("Col"):
+            assert found == wanted
         elif name not in ("predictions", "objectiveHistory", "totalIterations"):
             assert found == pytest.approx(wanted, rel=1e-4), name
 
@@ -79,6 +81,7 @@ def test_a_string_columns_values_cost_one_degree_of_freedom_less_than_their_numb
     rows = spark.createDataFrame(table).coalesce(1)
     summary = line.fit(rows).summary
     assert summary.degreesOfFreedom == 60 - 4
+    assert line.fit(rows.replace(table.a[0], None, "a")).summary.degreesOfFreedom == 60 - 5
     design = np.column_stack([table.a, pd.get_dummies(table.town)]).astype(float)
     _, (squares,), *_ = np.linalg.lstsq(design, table.amount, rcond=None)
     expected = np.sqrt(squares / 56 * np.linalg.inv(design.T @ design)[0, 0])

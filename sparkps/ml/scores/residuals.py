@@ -8,6 +8,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparkps.errors import require
+from sparkps.learn.data.features import Features
+from sparkps.learn.data.kinds import NUMBER
 from sparkps.ml.evaluation.regression import RegressionEvaluator
 from sparkps.ml.scores.rows import LabelledRows
 from sparkps.spark.data import frame_columns
@@ -63,17 +65,11 @@ class RegressionScores(LabelledRows):
     def degreesOfFreedom(self) -> int:
         """`numInstances` less the number of a LinearRegression's coefficients, with any intercept.
 
-        Of `featuresCols`, it counts the coefficients that aren't 0, and one less for each further string column, whose
-        values together stand in for an intercept.
+        Of `featuresCols`, a number counts once, or twice if some rows lack it. A string column counts once for each
+        value but one, since together its values stand in for an intercept.
         """
         self._require_linear_regression("degreesOfFreedom")
-        model = self._fitted
-        intercepts = int(model.getOrDefault("fitIntercept"))
-        features = model.trained.features
-        if features.vector is not None:
-            return self.numInstances - model.numFeatures - intercepts
-        redundant = max(0, len(features.text) + intercepts - 1)
-        return self.numInstances - max(0, int(model.coefficients.numNonzeros()) - redundant) - intercepts
+        return self.numInstances - self._rank
 
     @property
     def residuals(self) -> DataFrame:
@@ -93,6 +89,29 @@ class RegressionScores(LabelledRows):
     @property
     def _is_linear_regression(self) -> bool:
         return self._class_count == 0 and self._fitted.hasParam("elasticNetParam")
+
+    @cached_property
+    def _rank(self) -> int:
+        """The number of coefficients that a LinearRegression has estimated."""
+        model = self._fitted
+        intercepts = int(model.getOrDefault("fitIntercept"))
+        features = model.predictor().features
+        if features.vector is not None:
+            return model.numFeatures + intercepts
+        string_values = len(model.coefficients) - 2 * features.width
+        numbers = features.width - len(features.text)
+        redundant = max(0, len(features.text) + intercepts - 1)
+        return intercepts + numbers + self._numbers_with_gaps(features) + string_values - redundant
+
+    def _numbers_with_gaps(self, features: Features) -> int:
+        """Return how many raw numeric columns are missing in some row, or have outliers that count as missing."""
+        rows = self._counted_rows()
+        numeric = [spec for spec in features.columns if spec.kind is NUMBER and spec.position not in features.bounds]
+        fields = [frame_columns.field_of(rows, spec.name, "featuresCols") for spec in numeric]
+        values = [frame_columns.number(field, "featuresCols") for field in fields]
+        gaps = [F.max(value.isNull() | F.isnan(value)) for value in values]
+        found = rows.select(gaps).collect()[0] if gaps else ()
+        return len(features.bounds) + sum(map(bool, found))
 
     def _require_linear_regression(self, metric: str) -> None:
         require(self._is_linear_regression, f"a {type(self._fitted).__name__} has no {metric}")
