@@ -4,7 +4,7 @@ import pytest
 from tests.support.guides import run_examples
 
 
-@pytest.mark.slow
+@pytest.mark.cluster
 def test_the_examples_run_and_calibration_undoes_the_class_weights(spark):
     names = run_examples("docs/trusting.md", spark)
     sample = names["sample"]

@@ -41,7 +41,7 @@ def test_settings_learn_from_the_past_and_the_best_from_all_rows(spark, tmp_path
         HoldoutValidator.load(path)
 
 
-@pytest.mark.parametrize("column", ["RECENT", pytest.param("other", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("column", ["RECENT", pytest.param("other", marks=pytest.mark.cluster)])
 def test_early_stopping_on_the_same_column_sets_the_rounds_of_the_refit(spark, column):
     rows = days(spark, "if(id < 80, id, 60)").selectExpr("*", "day % 5 = 0 as other")
     trees = GBTRegressor(featuresCol="scaled", validationIndicatorCol=column, evalMetric="mae", maxIter=30)

@@ -12,8 +12,6 @@ from pyspark.ml.evaluation import Evaluator
 
 from sparkps.ml.params import DeclaredParams
 
-pytestmark = pytest.mark.slow
-
 _TREE_MARGINS = r"predictRaw|predictProbability|evaluateEachIteration"  # MLlib's trees are first-order.
 _FACTORS = r"predictRaw|predictProbability|show\(|\.(intercept|linear|factors)$|getMaxIter"  # It has another solver.
 # The statements that must run, but that print what depends on MLlib's engine or on its defaults
@@ -33,7 +31,9 @@ def replaced_classes():
         ours, theirs = import_module(f"sparkps.ml.{name}"), import_module(f"pyspark.ml.{name}")
         for cls in (getattr(ours, key) for key in theirs.__all__):
             if issubclass(cls, DeclaredParams) and issubclass(cls, Estimator | Evaluator):
-                yield pytest.param(ours, theirs, cls.__name__, id=cls.__name__)
+                # One is enough on the oldest stack.
+                mark = pytest.mark.slow if cls.__name__ == "LogisticRegression" else pytest.mark.cluster
+                yield pytest.param(ours, theirs, cls.__name__, id=cls.__name__, marks=mark)
 
 
 class AnyOutput(doctest.OutputChecker):

@@ -74,7 +74,7 @@ def test_a_regressions_summary_has_all_of_mllibs_with_its_values(spark, intercep
             assert found == pytest.approx(wanted, rel=1e-4), name
 
 
-@pytest.mark.slow
+@pytest.mark.cluster
 def test_a_string_columns_values_cost_one_degree_of_freedom_less_than_their_number(spark):
     table = TABLE[:60].assign(town=np.resize(["Oslo", "Lima", "Pune"], 60))
     line = LinearRegression(featuresCols=["a", "town"], labelCol="amount", regParam=0.0)
