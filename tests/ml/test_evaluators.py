@@ -17,7 +17,7 @@ def test_arrays_of_strings_and_of_long_ids_are_evaluated(spark):
     assert RankingEvaluator(labelCol="wanted", predictionCol="ranked").evaluate(frame) == 0.75
 
 
-@pytest.mark.parametrize("name", sparkps.ml.evaluation.__all__)
+@pytest.mark.parametrize("name", [name for name in mllib.__all__ if name != "Evaluator"])
 def test_evaluators_have_the_params_of_sparks(spark, name):
     ours = getattr(sparkps.ml.evaluation, name)()
     theirs = getattr(mllib, name)()

@@ -63,4 +63,5 @@ def test_a_summary_is_an_instance_of_the_classes_that_mllibs_is():
     assert kinds(logistic, y, Evaluation) == {"LogisticRegression", "BinaryLogisticRegression"}
     assert kinds(logistic, y + (margin > 1), LinearSummary) == {"LogisticRegression", "LogisticRegressionTraining"}
     assert kinds(regression.LinearRegression(), y, LinearSummary) == {"LinearRegression", "LinearRegressionTraining"}
+    assert regression.GeneralizedLinearRegressionTrainingSummary.__module__.startswith("sparkps.")
     assert not isinstance(logistic, classification.FMClassificationSummary)
