@@ -201,10 +201,11 @@ def _columns_of(chunk: Rows, features: Array) -> Array:
 
 
 def _with_missing(chunk: Rows, features: Array) -> Rows:
-    """Return the chunk with NaN for some features in every row. A dense one is changed in place."""
+    """Return the chunk with NaN for some features in every row. A dense one is changed in place, if it may be."""
     if chunk.is_dense:
-        _matrix_of(chunk)[:, features] = np.nan
-        return chunk
+        matrix = np.require(_matrix_of(chunk), requirements="W")
+        matrix[:, features] = np.nan
+        return Rows.dense(matrix)
     kept = ~np.isin(chunk.keys, features)
     rows = np.append(chunk.row_of_entries()[kept], np.arange(chunk.size).repeat(len(features)))
     keys = np.append(chunk.keys[kept], np.tile(features.astype(chunk.keys.dtype), chunk.size))

@@ -185,11 +185,13 @@ class Forest(Scorer):
 
     def _joined_groupings(self, numbers: Array) -> tuple[Array, Array]:
         """Return the groupings of these numbers end to end, and where each starts. In number 0, a code is its bit."""
+        if not numbers.any():
+            return np.empty(0, np.uint8), np.empty(0, np.uint64)
         distinct, places = np.unique(numbers, return_inverse=True)
         own_bits = np.arange(8 * _SET_BYTES, dtype=np.uint8)
         groupings = [self.groupings[number - 1] if number else own_bits for number in distinct.tolist()]
         starts = np.cumsum([0, *map(len, groupings)]).astype(np.uint64)
-        return np.concatenate([np.empty(0, np.uint8), *groupings]), starts[places]
+        return np.concatenate(groupings), starts[places]
 
     def _depths(self, inner: Array, left: Array) -> Array:
         """Return each tree's depth, given which nodes are `inner` and the index of their `left` children."""

@@ -64,11 +64,7 @@ def zeros(nodes: int, bins: int, columns: int) -> Grid:
 def added(grid: Grid, histograms: Histograms) -> Grid:
     """Return a grid of int64 with the histograms added to it, in place."""
     heads, bins, sums = histograms
-    if _is_a_grid(heads, grid.sums.shape[1], len(bins)) and len(heads) == len(grid.totals):
-        grid.totals[:] += heads[:, HEAD_TOTALS:]
-        _add_all(sums.ravel(), grid.sums.ravel())
-    else:
-        _fill(heads, bins, sums, 0, grid.totals, grid.sums)
+    _fill(heads, bins, sums.ravel(), 0, grid.totals, grid.sums.reshape(len(grid.sums), -1))
     return grid._replace(largest=_TOO_LARGE)
 
 
@@ -79,9 +75,14 @@ def narrowed(grid: Grid) -> Grid:
 
 
 @kernel
-def _add_all(sums: Array, cells: Array) -> None:
+def _add_all(sums: Array, cells: Array) -> int:
+    """Add to the cells, in a loop that is vectorized. Return the greatest size of a true sum."""
+    largest = 0
     for k in range(len(sums)):
-        cells[k] += sums[k]
+        total = np.int64(cells[k]) + sums[k]
+        cells[k] = total
+        largest = max(largest, abs(total))
+    return largest
 
 
 def _where_full(histograms: Histograms, first_bin: int, stop_bin: int) -> Grid | Histograms:
@@ -100,7 +101,7 @@ def _where_full(histograms: Histograms, first_bin: int, stop_bin: int) -> Grid |
     for dtype in (np.int32, np.int64):
         totals = np.zeros((nodes, sums.shape[1]), np.int64)
         cells = np.zeros(shape, dtype)
-        largest = _fill(heads, bins, sums, first_bin, totals, cells)
+        largest = _fill(heads, bins, sums.ravel(), first_bin, totals, cells.reshape(nodes, -1))
         if largest <= LIMIT:
             break
     return Grid(first_bin, min(largest, _TOO_LARGE), totals, cells)
@@ -117,17 +118,27 @@ def _is_a_grid(heads: Array, width: int, entries: int) -> bool:
 
 @kernel
 def _fill(heads: Array, bins: Array, sums: Array, first_bin: int, totals: Array, cells: Array) -> int:
-    """Add the histograms to `totals` and `cells`, and return the greatest size that a true sum has had."""
+    """Add the histograms to `totals` and `cells`, and return the greatest size that a true sum has had.
+
+    `sums` are flat, and so is each node's row of `cells`.
+    """
+    columns = totals.shape[1]
     largest = 0
     for head in heads:
         node = head[HEAD_NODE]
         own = cells[node]
-        for column in range(sums.shape[1]):
+        start = head[HEAD_START]
+        stop = head[HEAD_STOP]
+        for column in range(columns):
             totals[node, column] += head[HEAD_TOTALS + column]
-            for k in range(np.uint64(head[HEAD_START]), np.uint64(head[HEAD_STOP])):
-                b = np.uint64(bins[k] - first_bin)
-                total = np.int64(own[b, column]) + sums[k, column]
-                own[b, column] = total
+        if columns * (stop - start) == len(own):  # It lists every bin.
+            largest = max(largest, _add_all(sums[columns * start : columns * stop], own))
+            continue
+        for column in range(np.uint64(columns)):
+            for k in range(np.uint64(start), np.uint64(stop)):
+                cell = np.uint64(bins[k] - first_bin) * np.uint64(columns) + column
+                total = np.int64(own[cell]) + sums[k * np.uint64(columns) + column]
+                own[cell] = total
                 largest = max(largest, abs(total))
     return largest
 

@@ -15,7 +15,7 @@ from sparkps.learn.trees.partial_tree import PartialTree, Step
 _NO_NODES = np.empty(0, np.int64)
 _HELD_BINS = 1 << 24  # in the histograms that all shards hold of a best-first tree, at 20 bytes each
 _FEWEST_HELD = 48  # histograms, however many bins they have
-_REACH = 0.5  # of the splits that aren't settled: how far into a rehearsal a step goes
+_REACH = 0.4  # of the splits that aren't settled: how far into a rehearsal a step goes
 
 
 class GrowthOrder(Protocol):

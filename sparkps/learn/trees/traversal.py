@@ -21,7 +21,7 @@ class FlatNodes(NamedTuple):
     set_of: Array  # a row of `sets`, or -1
     sets: Array  # for each split on categories, a bit for each code or group that goes left
     grouping_starts: Array  # for each of those splits, where its grouping starts
-    groupings: Array  # end to end; each has the bit of every code
+    groupings: Array  # end to end; each has the bit of every code. If there are none, a code is its own bit.
     roots: Array  # of each tree
     depths: Array  # of each tree
 
@@ -32,7 +32,9 @@ def goes_right(nodes: FlatNodes, node: int, value: float) -> bool:
     missing = value != value
     if len(nodes.sets) and nodes.set_of[node] >= 0 and not missing:
         split = np.uint32(nodes.set_of[node])
-        bit = nodes.groupings[nodes.grouping_starts[split] + np.uint64(np.int64(value))]
+        bit = np.uint8(np.int64(value))
+        if len(nodes.groupings):
+            bit = nodes.groupings[nodes.grouping_starts[split] + np.uint64(np.int64(value))]
         return not (nodes.sets[split, bit >> 3] >> (bit & 7)) & 1
     return (value > nodes.threshold[node]) | (missing & nodes.missing_right[node])
 
