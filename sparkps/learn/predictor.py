@@ -15,7 +15,7 @@ from sparkps.kernels.elementary import exp
 from sparkps.learn.calibration.maps import CALIBRATION, Calibration
 from sparkps.learn.data import offsets
 from sparkps.learn.data.classes import ABSENT_MARGIN, Classes, ClassLayout
-from sparkps.learn.data.features import Features
+from sparkps.learn.data.features import ADDITIONS, Features
 from sparkps.learn.data.local_frames import batches_of
 from sparkps.learn.model import ModelData
 from sparkps.learn.part_files import PartFiles
@@ -24,7 +24,7 @@ from sparkps.learn.scikit import ScikitEstimator
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-PREDICTOR_ADDITIONS = frozenset({offsets.OFFSET, CALIBRATION})  # what a saved `Predictor` of any kind may require
+PREDICTOR_ADDITIONS = frozenset({*ADDITIONS, CALIBRATION})  # what a saved `Predictor` of any kind may require
 
 
 class Scorer:
@@ -216,9 +216,7 @@ class Predictor(ScikitEstimator):
     def to_data(self) -> ModelData:
         """Return all that a save must keep."""
         fields, tables = self.scorer.to_tables()
-        additions = list(self.scorer.additions())
-        if self.features.offset is not None:
-            additions.append(offsets.OFFSET)
+        additions = self.scorer.additions() + self.features.additions
         if self.calibration is not None:
             additions.append(CALIBRATION)
         return ModelData(self.scorer.kind, fields, tables, self.parts, additions, self.to_json())

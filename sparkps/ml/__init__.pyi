@@ -4,27 +4,50 @@
 # mypy: disable-error-code="misc, override"
 """Drop-in pyspark.ml estimators that train through the parameter store.
 
-The evaluators are in `sparkps.ml.evaluation`.
+This package also has the other names and modules of `pyspark.ml`, so `sparkps` can replace `pyspark` in an import.
 """
 
 from collections.abc import Iterator, Sequence
 from pyspark.ml._typing import ParamMap
+from pyspark.ml.base import Estimator as Estimator
+from pyspark.ml.base import Model as Model
+from pyspark.ml.base import PredictionModel as PredictionModel
+from pyspark.ml.base import Predictor as Predictor
+from pyspark.ml.base import Transformer as Transformer
+from pyspark.ml.base import UnaryTransformer as UnaryTransformer
+from pyspark.ml.pipeline import Pipeline as Pipeline
+from pyspark.ml.pipeline import PipelineModel as PipelineModel
+from pyspark.ml.torch.distributor import TorchDistributor as TorchDistributor
 from pyspark.sql import DataFrame
+from sparkps.ml import classification as classification
+from sparkps.ml import clustering as clustering
 from sparkps.ml import evaluation as evaluation
+from sparkps.ml import feature as feature
+from sparkps.ml import fpm as fpm
+from sparkps.ml import image as image
+from sparkps.ml import linalg as linalg
+from sparkps.ml import param as param
+from sparkps.ml import recommendation as recommendation
+from sparkps.ml import regression as regression
+from sparkps.ml import stat as stat
+from sparkps.ml import tuning as tuning
+from sparkps.ml import util as util
 from sparkps.ml.catalog import load as load
 from typing import overload
 from typing_extensions import Self
 import collections.abc
 import decimal
 import os
+import pyspark.ml.linalg
 import sparkps.ml.factors
+import sparkps.ml.glm
 import sparkps.ml.linear
 import sparkps.ml.trees
 import sparkps.ml.word2vec
 import typing
 
 __all__ = [
-    "load",
+    "Estimator",
     "FMClassificationModel",
     "FMClassifier",
     "FMClassifierModel",
@@ -34,15 +57,42 @@ __all__ = [
     "GBTClassificationModel",
     "GBTClassifier",
     "GBTClassifierModel",
+    "GBTRanker",
+    "GBTRankerModel",
+    "GBTRankingModel",
     "GBTRegressionModel",
     "GBTRegressor",
     "GBTRegressorModel",
+    "GeneralizedLinearRegression",
+    "GeneralizedLinearRegressionModel",
     "LinearRegression",
     "LinearRegressionModel",
     "LogisticRegression",
     "LogisticRegressionModel",
+    "Model",
+    "Pipeline",
+    "PipelineModel",
+    "PredictionModel",
+    "Predictor",
+    "TorchDistributor",
+    "Transformer",
+    "UnaryTransformer",
     "Word2Vec",
     "Word2VecModel",
+    "classification",
+    "clustering",
+    "evaluation",
+    "feature",
+    "fpm",
+    "image",
+    "linalg",
+    "load",
+    "param",
+    "recommendation",
+    "regression",
+    "stat",
+    "tuning",
+    "util",
 ]
 
 class _FMParamsAccessors:
@@ -236,10 +286,6 @@ class _GBTParamsAccessors:
         """Return `validationTol`: a validation loss is better if it falls by this times max(loss, 0.01)."""
     def setValidationTol(self, value: float) -> Self:
         """Set `validationTol`: a validation loss is better if it falls by this times max(loss, 0.01)."""
-    def getLeafCol(self) -> str:
-        """Return `leafCol`: not implemented."""
-    def setLeafCol(self, value: str) -> Self:
-        """Set `leafCol`: not implemented."""
 
 class _GrowthParamsAccessors:
     def getStepSize(self) -> float:
@@ -247,13 +293,17 @@ class _GrowthParamsAccessors:
     def setStepSize(self, value: float) -> Self:
         """Set `stepSize`: the fraction of each leaf's value that is kept."""
     def getMaxDepth(self) -> int:
-        """Return `maxDepth`: the most splits from the root to a leaf."""
+        """Return `maxDepth`: the most splits from the root to a leaf; with maxLeaves, only if it is set."""
     def setMaxDepth(self, value: int) -> Self:
-        """Set `maxDepth`: the most splits from the root to a leaf."""
+        """Set `maxDepth`: the most splits from the root to a leaf; with maxLeaves, only if it is set."""
+    def getMaxLeaves(self) -> int | None:
+        """Return `maxLeaves`: the most leaves of a tree, which then grows where it gains most."""
+    def setMaxLeaves(self, value: int | None) -> Self:
+        """Set `maxLeaves`: the most leaves of a tree, which then grows where it gains most."""
     def getMaxBins(self) -> int:
-        """Return `maxBins`: the most bins for a feature's values; 256 acts as 255."""
+        """Return `maxBins`: the most bins for a feature; more act as 255, and categories needn't fit."""
     def setMaxBins(self, value: int) -> Self:
-        """Set `maxBins`: the most bins for a feature's values; 256 acts as 255."""
+        """Set `maxBins`: the most bins for a feature; more act as 255, and categories needn't fit."""
     def getRegAlpha(self) -> float:
         """Return `regAlpha`: the L1 penalty on leaf values, at a mean weight of 1."""
     def setRegAlpha(self, value: float) -> Self:
@@ -270,6 +320,14 @@ class _GrowthParamsAccessors:
         """Return `minInfoGain`: the least fall in the variance of a node's targets, as in MLlib."""
     def setMinInfoGain(self, value: float) -> Self:
         """Set `minInfoGain`: the least fall in the variance of a node's targets, as in MLlib."""
+    def getMinSplitLoss(self) -> float:
+        """Return `minSplitLoss`: the least gain of a split, at a mean weight of 1; XGBoost's gamma."""
+    def setMinSplitLoss(self, value: float) -> Self:
+        """Set `minSplitLoss`: the least gain of a split, at a mean weight of 1; XGBoost's gamma."""
+    def getMaxDeltaStep(self) -> float | None:
+        """Return `maxDeltaStep`: the greatest size of a leaf's value before stepSize, or 0 for no limit; set by the loss."""
+    def setMaxDeltaStep(self, value: float | None) -> Self:
+        """Set `maxDeltaStep`: the greatest size of a leaf's value before stepSize, or 0 for no limit; set by the loss."""
     def getSubsamplingRate(self) -> float:
         """Return `subsamplingRate`: the fraction of the rows that each tree learns from."""
     def setSubsamplingRate(self, value: float) -> Self:
@@ -282,6 +340,22 @@ class _GrowthParamsAccessors:
         """Return `featureSubsetStrategy`: features tried at a node: all, sqrt, log2, onethird, n or a fraction."""
     def setFeatureSubsetStrategy(self, value: str) -> Self:
         """Set `featureSubsetStrategy`: features tried at a node: all, sqrt, log2, onethird, n or a fraction."""
+    def getFeatureSubsetRateByTree(self) -> float:
+        """Return `featureSubsetRateByTree`: the fraction of the features that a tree may use."""
+    def setFeatureSubsetRateByTree(self, value: float) -> Self:
+        """Set `featureSubsetRateByTree`: the fraction of the features that a tree may use."""
+    def getFeatureSubsetRateByLevel(self) -> float:
+        """Return `featureSubsetRateByLevel`: the fraction of a tree's features that its nodes of one depth may use."""
+    def setFeatureSubsetRateByLevel(self, value: float) -> Self:
+        """Set `featureSubsetRateByLevel`: the fraction of a tree's features that its nodes of one depth may use."""
+    def getMonotoneConstraints(self) -> dict[str | int, int] | None:
+        """Return `monotoneConstraints`: by column name or slot: 1 if predictions may only rise with it, -1 if they may only fall."""
+    def setMonotoneConstraints(self, value: dict[typing.Any, int] | None) -> Self:
+        """Set `monotoneConstraints`: by column name or slot: 1 if predictions may only rise with it, -1 if they may only fall."""
+    def getInteractionConstraints(self) -> list[list[str | int]] | None:
+        """Return `interactionConstraints`: lists of column names or slots; the splits above a leaf use the features of one list."""
+    def setInteractionConstraints(self, value: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None) -> Self:
+        """Set `interactionConstraints`: lists of column names or slots; the splits above a leaf use the features of one list."""
     def getHistogramBits(self) -> int | None:
         """Return `histogramBits`: quantize pushed histograms; exact by default, and at 32."""
     def setHistogramBits(self, value: int | None) -> Self:
@@ -307,19 +381,103 @@ class _GrowthParamsAccessors:
     def setCheckpointInterval(self, value: int) -> Self:
         """Set `checkpointInterval`: tunes only MLlib's engine; accepted and unused."""
 
+class _LeafParamsAccessors:
+    def getLeafCol(self) -> str:
+        """Return `leafCol`: an output column with the row's leaf in each tree, numbered from left to right."""
+    def setLeafCol(self, value: str) -> Self:
+        """Set `leafCol`: an output column with the row's leaf in each tree, numbered from left to right."""
+
+class _RowLossEstimatorAccessors:
+    def getCustomLoss(self) -> collections.abc.Callable[..., typing.Any] | None:
+        """Return `customLoss`: a function (margins, labels) -> (gradients, hessians), of numpy arrays."""
+    def setCustomLoss(self, value: collections.abc.Callable[..., typing.Any] | None) -> Self:
+        """Set `customLoss`: a function (margins, labels) -> (gradients, hessians), of numpy arrays."""
+
+class _GBTRankerParamsAccessors:
+    def getGroupCol(self) -> str:
+        """Return `groupCol`: a column of any type; rows with the same value are ranked against each other."""
+    def setGroupCol(self, value: str) -> Self:
+        """Set `groupCol`: a column of any type; rows with the same value are ranked against each other."""
+    def getRegLambda(self) -> float:
+        """Return `regLambda`: the L2 penalty on leaf values, at a mean weight of 1."""
+    def setRegLambda(self, value: float) -> Self:
+        """Set `regLambda`: the L2 penalty on leaf values, at a mean weight of 1."""
+    def getGainType(self) -> str:
+        """Return `gainType`: exponential, for 2^label - 1, or linear."""
+    def setGainType(self, value: str) -> Self:
+        """Set `gainType`: exponential, for 2^label - 1, or linear."""
+    def getTruncationLevel(self) -> int:
+        """Return `truncationLevel`: training orders so many of each group's best rows against all others."""
+    def setTruncationLevel(self, value: int) -> Self:
+        """Set `truncationLevel`: training orders so many of each group's best rows against all others."""
+
 class _GBTRegressorParamsAccessors:
     def getRegLambda(self) -> float | None:
-        """Return `regLambda`: the L2 penalty on leaf values, at a mean weight of 1: 5, or less for few rows."""
+        """Return `regLambda`: the L2 penalty on leaf values, at a mean weight of 1; set by the data."""
     def setRegLambda(self, value: float | None) -> Self:
-        """Set `regLambda`: the L2 penalty on leaf values, at a mean weight of 1: 5, or less for few rows."""
+        """Set `regLambda`: the L2 penalty on leaf values, at a mean weight of 1; set by the data."""
     def getLossType(self) -> str:
-        """Return `lossType`: squared, absolute or quantile."""
+        """Return `lossType`: squared, absolute, quantile, huber, poisson, gamma, tweedie."""
     def setLossType(self, value: str) -> Self:
-        """Set `lossType`: squared, absolute or quantile."""
+        """Set `lossType`: squared, absolute, quantile, huber, poisson, gamma, tweedie."""
     def getQuantileAlpha(self) -> float:
         """Return `quantileAlpha`: the quantile that the quantile loss predicts."""
     def setQuantileAlpha(self, value: float) -> Self:
         """Set `quantileAlpha`: the quantile that the quantile loss predicts."""
+    def getHuberDelta(self) -> float | None:
+        """Return `huberDelta`: the residual beyond which the huber loss is linear; set by the data."""
+    def setHuberDelta(self, value: float | None) -> Self:
+        """Set `huberDelta`: the residual beyond which the huber loss is linear; set by the data."""
+    def getVariancePower(self) -> float:
+        """Return `variancePower`: of the tweedie loss: from 1, which is poisson, to 2, which is gamma."""
+    def setVariancePower(self, value: float) -> Self:
+        """Set `variancePower`: of the tweedie loss: from 1, which is poisson, to 2, which is gamma."""
+
+class _GeneralizedLinearRegressionParamsAccessors:
+    def getFamily(self) -> str:
+        """Return `family`: gaussian, binomial, poisson, gamma or tweedie."""
+    def setFamily(self, value: str) -> Self:
+        """Set `family`: gaussian, binomial, poisson, gamma or tweedie."""
+    def getLink(self) -> str | None:
+        """Return `link`: identity, log, inverse, logit, probit, cloglog or sqrt; by default the family's."""
+    def setLink(self, value: str | None) -> Self:
+        """Set `link`: identity, log, inverse, logit, probit, cloglog or sqrt; by default the family's."""
+    def getVariancePower(self) -> float:
+        """Return `variancePower`: for tweedie, the power of the mean in the variance: 0, or from 1 on."""
+    def setVariancePower(self, value: float) -> Self:
+        """Set `variancePower`: for tweedie, the power of the mean in the variance: 0, or from 1 on."""
+    def getLinkPower(self) -> float | None:
+        """Return `linkPower`: for tweedie, the power in the link, where 0 is the log; 1 - variancePower if unset."""
+    def setLinkPower(self, value: float | None) -> Self:
+        """Set `linkPower`: for tweedie, the power in the link, where 0 is the log; 1 - variancePower if unset."""
+    def getLinkPredictionCol(self) -> str | None:
+        """Return `linkPredictionCol`: an output column of the margins, before the link is inverted."""
+    def setLinkPredictionCol(self, value: str | None) -> Self:
+        """Set `linkPredictionCol`: an output column of the margins, before the link is inverted."""
+    def getFitIntercept(self) -> bool:
+        """Return `fitIntercept`: whether to fit an intercept."""
+    def setFitIntercept(self, value: bool) -> Self:
+        """Set `fitIntercept`: whether to fit an intercept."""
+    def getRegParam(self) -> float:
+        """Return `regParam`: the strength of an L2 penalty; with featuresCols, rare values shrink unless set."""
+    def setRegParam(self, value: float) -> Self:
+        """Set `regParam`: the strength of an L2 penalty; with featuresCols, rare values shrink unless set."""
+    def getMaxIter(self) -> int:
+        """Return `maxIter`: the most iterations."""
+    def setMaxIter(self, value: int) -> Self:
+        """Set `maxIter`: the most iterations."""
+    def getTol(self) -> float:
+        """Return `tol`: stop when no margin moves by more than this fraction of the labels' spread."""
+    def setTol(self, value: float) -> Self:
+        """Set `tol`: stop when no margin moves by more than this fraction of the labels' spread."""
+    def getSolver(self) -> str:
+        """Return `solver`: irls, which is iteratively reweighted least squares."""
+    def setSolver(self, value: str) -> Self:
+        """Set `solver`: irls, which is iteratively reweighted least squares."""
+    def getAggregationDepth(self) -> int:
+        """Return `aggregationDepth`: tunes only MLlib's engine; accepted and unused."""
+    def setAggregationDepth(self, value: int) -> Self:
+        """Set `aggregationDepth`: tunes only MLlib's engine; accepted and unused."""
 
 class _LinearRegressionParamsAccessors:
     def getSolver(self) -> str:
@@ -327,13 +485,13 @@ class _LinearRegressionParamsAccessors:
     def setSolver(self, value: str) -> Self:
         """Set `solver`: auto, normal, lbfgs, adagrad, ftrl, adam or sgd; adagrad if only a step's Params are set."""
     def getLoss(self) -> str:
-        """Return `loss`: squaredError; huber isn't implemented."""
+        """Return `loss`: squaredError, or huber, which resists wild labels."""
     def setLoss(self, value: str) -> Self:
-        """Set `loss`: squaredError; huber isn't implemented."""
+        """Set `loss`: squaredError, or huber, which resists wild labels."""
     def getEpsilon(self) -> float:
-        """Return `epsilon`: shapes only the huber loss; accepted and unused."""
+        """Return `epsilon`: under huber, errors beyond so many times the scale count linearly."""
     def setEpsilon(self, value: float) -> Self:
-        """Set `epsilon`: shapes only the huber loss; accepted and unused."""
+        """Set `epsilon`: under huber, errors beyond so many times the scale count linearly."""
 
 class _LinearParamsAccessors:
     def getRegParam(self) -> float:
@@ -366,22 +524,24 @@ class _LogisticRegressionParamsAccessors:
         """Return `family`: binomial, multinomial or auto, which is binomial for two classes."""
     def setFamily(self, value: str) -> Self:
         """Set `family`: binomial, multinomial or auto, which is binomial for two classes."""
-    def getLowerBoundsOnCoefficients(self) -> None:
-        """Return `lowerBoundsOnCoefficients`: not implemented."""
-    def setLowerBoundsOnCoefficients(self, value: None) -> Self:
-        """Set `lowerBoundsOnCoefficients`: not implemented."""
-    def getUpperBoundsOnCoefficients(self) -> None:
-        """Return `upperBoundsOnCoefficients`: not implemented."""
-    def setUpperBoundsOnCoefficients(self, value: None) -> Self:
-        """Set `upperBoundsOnCoefficients`: not implemented."""
-    def getLowerBoundsOnIntercepts(self) -> None:
-        """Return `lowerBoundsOnIntercepts`: not implemented."""
-    def setLowerBoundsOnIntercepts(self, value: None) -> Self:
-        """Set `lowerBoundsOnIntercepts`: not implemented."""
-    def getUpperBoundsOnIntercepts(self) -> None:
-        """Return `upperBoundsOnIntercepts`: not implemented."""
-    def setUpperBoundsOnIntercepts(self, value: None) -> Self:
-        """Set `upperBoundsOnIntercepts`: not implemented."""
+
+class _BoundParamsAccessors:
+    def getLowerBoundsOnCoefficients(self) -> pyspark.ml.linalg.Matrix | None:
+        """Return `lowerBoundsOnCoefficients`: the least coefficients: a column for each feature, and one row, or one for each class."""
+    def setLowerBoundsOnCoefficients(self, value: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None) -> Self:
+        """Set `lowerBoundsOnCoefficients`: the least coefficients: a column for each feature, and one row, or one for each class."""
+    def getUpperBoundsOnCoefficients(self) -> pyspark.ml.linalg.Matrix | None:
+        """Return `upperBoundsOnCoefficients`: the greatest coefficients, in the same form."""
+    def setUpperBoundsOnCoefficients(self, value: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None) -> Self:
+        """Set `upperBoundsOnCoefficients`: the greatest coefficients, in the same form."""
+    def getLowerBoundsOnIntercepts(self) -> pyspark.ml.linalg.Vector | None:
+        """Return `lowerBoundsOnIntercepts`: the least intercept, or that of each class."""
+    def setLowerBoundsOnIntercepts(self, value: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None) -> Self:
+        """Set `lowerBoundsOnIntercepts`: the least intercept, or that of each class."""
+    def getUpperBoundsOnIntercepts(self) -> pyspark.ml.linalg.Vector | None:
+        """Return `upperBoundsOnIntercepts`: the greatest intercept, or that of each class."""
+    def setUpperBoundsOnIntercepts(self, value: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None) -> Self:
+        """Set `upperBoundsOnIntercepts`: the greatest intercept, or that of each class."""
 
 class _Word2VecAccessors:
     def getLowercase(self) -> bool:
@@ -848,6 +1008,7 @@ class GBTClassificationModel(
     _GBTClassifierParamsAccessors,
     _GBTParamsAccessors,
     _GrowthParamsAccessors,
+    _LeafParamsAccessors,
     _ClassifierParamsAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -880,14 +1041,21 @@ class GBTClassificationModel(
         validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
+        maxLeaves: int | None = None,
         maxBins: int = 255,
         regAlpha: float = 0.0,
         minInstancesPerNode: int = 1,
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
         subsamplingRate: float = 1.0,
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
         histogramBits: int | None = None,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
@@ -910,8 +1078,10 @@ class GBTClassificationModel(
 
 class GBTClassifier(
     _GBTClassifierParamsAccessors,
+    _RowLossEstimatorAccessors,
     _GBTParamsAccessors,
     _GrowthParamsAccessors,
+    _LeafParamsAccessors,
     _ClassifierParamsAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
@@ -929,7 +1099,8 @@ class GBTClassifier(
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
         featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
-        leafCol: not implemented. Defaults to ''.
+        leafCol: an output column with the row's leaf in each tree, numbered from left to right.
+            Defaults to ''.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictedLabelCol: the output column of predicted classes, for strings and long ids. Defaults to
@@ -941,23 +1112,38 @@ class GBTClassifier(
         weightCol: a column of row weights, each at least 0.
         regLambda: the L2 penalty on leaf values, at a mean weight of 1. Defaults to 1.0.
         lossType: logistic, which is softmax for more than two classes. Defaults to 'logistic'.
+        customLoss: a function (margins, labels) -> (gradients, hessians), of numpy arrays.
         maxIter: the number of rounds; each adds a tree, or one for each of more than two classes.
             Defaults to 100.
         validationTol: a validation loss is better if it falls by this times max(loss, 0.01). Defaults
             to 0.0.
         stepSize: the fraction of each leaf's value that is kept. Defaults to 0.1.
-        maxDepth: the most splits from the root to a leaf. Defaults to 6.
-        maxBins: the most bins for a feature's values; 256 acts as 255. Defaults to 255.
+        maxDepth: the most splits from the root to a leaf; with maxLeaves, only if it is set. Defaults
+            to 6.
+        maxLeaves: the most leaves of a tree, which then grows where it gains most.
+        maxBins: the most bins for a feature; more act as 255, and categories needn't fit. Defaults to
+            255.
         regAlpha: the L1 penalty on leaf values, at a mean weight of 1. Defaults to 0.0.
         minInstancesPerNode: the fewest rows on each side of a split. Defaults to 1.
         minChildWeight: the least sum of hessians on each side of a split, at a mean weight of 1; set by
             the data.
         minInfoGain: the least fall in the variance of a node's targets, as in MLlib. Defaults to 0.0.
+        minSplitLoss: the least gain of a split, at a mean weight of 1; XGBoost's gamma. Defaults to
+            0.0.
+        maxDeltaStep: the greatest size of a leaf's value before stepSize, or 0 for no limit; set by the
+            loss.
         subsamplingRate: the fraction of the rows that each tree learns from. Defaults to 1.0.
         samplingMethod: how subsamplingRate picks rows: uniform, or gradient, which prefers large
             gradients and corrects for that. Defaults to 'uniform'.
         featureSubsetStrategy: features tried at a node: all, sqrt, log2, onethird, n or a fraction.
             Defaults to 'all'.
+        featureSubsetRateByTree: the fraction of the features that a tree may use. Defaults to 1.0.
+        featureSubsetRateByLevel: the fraction of a tree's features that its nodes of one depth may use.
+            Defaults to 1.0.
+        monotoneConstraints: by column name or slot: 1 if predictions may only rise with it, -1 if they
+            may only fall.
+        interactionConstraints: lists of column names or slots; the splits above a leaf use the features
+            of one list.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
         impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
         minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
@@ -1002,18 +1188,26 @@ class GBTClassifier(
         weightCol: str | None = None,
         regLambda: float = 1.0,
         lossType: str = 'logistic',
+        customLoss: collections.abc.Callable[..., typing.Any] | None = None,
         maxIter: int = 100,
         validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
+        maxLeaves: int | None = None,
         maxBins: int = 255,
         regAlpha: float = 0.0,
         minInstancesPerNode: int = 1,
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
         subsamplingRate: float = 1.0,
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
         histogramBits: int | None = None,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
@@ -1049,18 +1243,26 @@ class GBTClassifier(
         weightCol: str | None = None,
         regLambda: float = 1.0,
         lossType: str = 'logistic',
+        customLoss: collections.abc.Callable[..., typing.Any] | None = None,
         maxIter: int = 100,
         validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
+        maxLeaves: int | None = None,
         maxBins: int = 255,
         regAlpha: float = 0.0,
         minInstancesPerNode: int = 1,
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
         subsamplingRate: float = 1.0,
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
         histogramBits: int | None = None,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
@@ -1086,10 +1288,270 @@ class GBTClassifier(
     def fit(self, dataset: DataFrame, params: list[ParamMap] | tuple[ParamMap, ...]) -> list[GBTClassificationModel]: ...
     def fitMultiple(self, dataset: DataFrame, paramMaps: Sequence[ParamMap]) -> Iterator[tuple[int, GBTClassificationModel]]: ...
 
+class GBTRanker(
+    _GBTRankerParamsAccessors,
+    _GBTParamsAccessors,
+    _GrowthParamsAccessors,
+    _LeafParamsAccessors,
+    _SupervisedEstimatorAccessors,
+    _SupervisedParamsAccessors,
+    _StoreParamsAccessors,
+    sparkps.ml.trees.GBTRanker,
+):
+    """Gradient-boosted trees that order the rows of each group, such as a query's results: LambdaMART on the NDCG.
+
+    A label is a level of relevance, from 0. The rows may come in any order and any partitioning. `fit` returns a
+    `GBTRankingModel`.
+
+    Args:
+        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
+        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        groupCol: a column of any type; rows with the same value are ranked against each other. Defaults
+            to 'group'.
+        labelCol: the column to learn. Defaults to 'label'.
+        leafCol: an output column with the row's leaf in each tree, numbered from left to right.
+            Defaults to ''.
+        lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
+        predictionCol: the output column of predictions. Defaults to 'prediction'.
+        validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
+        weightCol: a column of row weights, each at least 0.
+        regLambda: the L2 penalty on leaf values, at a mean weight of 1. Defaults to 1.0.
+        gainType: exponential, for 2^label - 1, or linear. Defaults to 'exponential'.
+        truncationLevel: training orders so many of each group's best rows against all others. Defaults
+            to 30.
+        maxIter: the number of rounds; each adds a tree, or one for each of more than two classes.
+            Defaults to 100.
+        validationTol: a validation loss is better if it falls by this times max(loss, 0.01). Defaults
+            to 0.0.
+        stepSize: the fraction of each leaf's value that is kept. Defaults to 0.1.
+        maxDepth: the most splits from the root to a leaf; with maxLeaves, only if it is set. Defaults
+            to 6.
+        maxLeaves: the most leaves of a tree, which then grows where it gains most.
+        maxBins: the most bins for a feature; more act as 255, and categories needn't fit. Defaults to
+            255.
+        regAlpha: the L1 penalty on leaf values, at a mean weight of 1. Defaults to 0.0.
+        minInstancesPerNode: the fewest rows on each side of a split. Defaults to 1.
+        minChildWeight: the least sum of hessians on each side of a split, at a mean weight of 1; set by
+            the data.
+        minInfoGain: the least fall in the variance of a node's targets, as in MLlib. Defaults to 0.0.
+        minSplitLoss: the least gain of a split, at a mean weight of 1; XGBoost's gamma. Defaults to
+            0.0.
+        maxDeltaStep: the greatest size of a leaf's value before stepSize, or 0 for no limit; set by the
+            loss.
+        subsamplingRate: the fraction of the rows that each tree learns from. Defaults to 1.0.
+        samplingMethod: how subsamplingRate picks rows: uniform, or gradient, which prefers large
+            gradients and corrects for that. Defaults to 'uniform'.
+        featureSubsetStrategy: features tried at a node: all, sqrt, log2, onethird, n or a fraction.
+            Defaults to 'all'.
+        featureSubsetRateByTree: the fraction of the features that a tree may use. Defaults to 1.0.
+        featureSubsetRateByLevel: the fraction of a tree's features that its nodes of one depth may use.
+            Defaults to 1.0.
+        monotoneConstraints: by column name or slot: 1 if predictions may only rise with it, -1 if they
+            may only fall.
+        interactionConstraints: lists of column names or slots; the splits above a leaf use the features
+            of one list.
+        histogramBits: quantize pushed histograms; exact by default, and at 32.
+        impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
+        minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
+        maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
+        cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
+        checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
+        seed: the random seed. Defaults to 0.
+        numWorkers: workers that train at once; by default the data sets it, up to the slots.
+        numShards: shards of the parameter store; by default set by the number of workers.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
+        checkpointDir: a folder that all executors reach, for checkpoints and for large models.
+
+    Examples:
+        >>> from sparkps.ml import GBTRanker
+        >>> results = spark.range(600).selectExpr("id div 6 as query", "id % 6 as matches", "id % 6 div 2 as relevance")
+        >>> model = GBTRanker(featuresCols=["matches"], labelCol="relevance", groupCol="query", maxIter=10).fit(results)
+        >>> model.predict({"matches": 5}) > model.predict({"matches": 2})
+        True
+    """
+    def __init__(
+        self,
+        *,
+        contributionsCol: str | None = None,
+        featuresCol: str = 'features',
+        featuresCols: list[str] | None = None,
+        groupCol: str = 'group',
+        labelCol: str = 'label',
+        leafCol: str = '',
+        lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
+        predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
+        weightCol: str | None = None,
+        regLambda: float = 1.0,
+        gainType: str = 'exponential',
+        truncationLevel: int = 30,
+        maxIter: int = 100,
+        validationTol: float = 0.0,
+        stepSize: float = 0.1,
+        maxDepth: int = 6,
+        maxLeaves: int | None = None,
+        maxBins: int = 255,
+        regAlpha: float = 0.0,
+        minInstancesPerNode: int = 1,
+        minChildWeight: float | None = None,
+        minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
+        subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
+        featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
+        histogramBits: int | None = None,
+        impurity: str = 'variance',
+        minWeightFractionPerNode: float = 0.0,
+        maxMemoryInMB: int = 256,
+        cacheNodeIds: bool = False,
+        checkpointInterval: int = 10,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> None: ...
+    def setParams(
+        self,
+        *,
+        contributionsCol: str | None = None,
+        featuresCol: str = 'features',
+        featuresCols: list[str] | None = None,
+        groupCol: str = 'group',
+        labelCol: str = 'label',
+        leafCol: str = '',
+        lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
+        predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
+        weightCol: str | None = None,
+        regLambda: float = 1.0,
+        gainType: str = 'exponential',
+        truncationLevel: int = 30,
+        maxIter: int = 100,
+        validationTol: float = 0.0,
+        stepSize: float = 0.1,
+        maxDepth: int = 6,
+        maxLeaves: int | None = None,
+        maxBins: int = 255,
+        regAlpha: float = 0.0,
+        minInstancesPerNode: int = 1,
+        minChildWeight: float | None = None,
+        minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
+        subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
+        featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
+        histogramBits: int | None = None,
+        impurity: str = 'variance',
+        minWeightFractionPerNode: float = 0.0,
+        maxMemoryInMB: int = 256,
+        cacheNodeIds: bool = False,
+        checkpointInterval: int = 10,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def load(cls, path: str) -> Self: ...
+    @overload
+    def fit(self, dataset: DataFrame, params: ParamMap | None = None) -> GBTRankingModel: ...
+    @overload
+    def fit(self, dataset: DataFrame, params: list[ParamMap] | tuple[ParamMap, ...]) -> list[GBTRankingModel]: ...
+    def fitMultiple(self, dataset: DataFrame, paramMaps: Sequence[ParamMap]) -> Iterator[tuple[int, GBTRankingModel]]: ...
+
+class GBTRankingModel(
+    _GBTRankerParamsAccessors,
+    _GBTParamsAccessors,
+    _GrowthParamsAccessors,
+    _LeafParamsAccessors,
+    _SupervisedParamsAccessors,
+    _StoreParamsAccessors,
+    sparkps.ml.trees.GBTRankingModel,
+):
+    """A fitted `GBTRanker`.
+
+    `transform` adds each row's score as its prediction, and needs no group. Within a group, a row with a greater score
+    belongs further up. Scores of different groups can't be compared.
+    """
+    def setParams(
+        self,
+        *,
+        contributionsCol: str | None = None,
+        featuresCol: str = 'features',
+        featuresCols: list[str] | None = None,
+        groupCol: str = 'group',
+        labelCol: str = 'label',
+        leafCol: str = '',
+        offsetCol: str | None = None,
+        predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
+        weightCol: str | None = None,
+        regLambda: float = 1.0,
+        gainType: str = 'exponential',
+        truncationLevel: int = 30,
+        maxIter: int = 100,
+        validationTol: float = 0.0,
+        stepSize: float = 0.1,
+        maxDepth: int = 6,
+        maxLeaves: int | None = None,
+        maxBins: int = 255,
+        regAlpha: float = 0.0,
+        minInstancesPerNode: int = 1,
+        minChildWeight: float | None = None,
+        minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
+        subsamplingRate: float = 1.0,
+        samplingMethod: str = 'uniform',
+        featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
+        histogramBits: int | None = None,
+        impurity: str = 'variance',
+        minWeightFractionPerNode: float = 0.0,
+        maxMemoryInMB: int = 256,
+        cacheNodeIds: bool = False,
+        checkpointInterval: int = 10,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def load(cls, path: str) -> Self: ...
+
 class GBTRegressionModel(
     _GBTRegressorParamsAccessors,
     _GBTParamsAccessors,
     _GrowthParamsAccessors,
+    _LeafParamsAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
     sparkps.ml.trees.GBTRegressionModel,
@@ -1114,18 +1576,27 @@ class GBTRegressionModel(
         regLambda: float | None = None,
         lossType: str = 'squared',
         quantileAlpha: float = 0.5,
+        huberDelta: float | None = None,
+        variancePower: float = 1.5,
         maxIter: int = 100,
         validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
+        maxLeaves: int | None = None,
         maxBins: int = 255,
         regAlpha: float = 0.0,
         minInstancesPerNode: int = 1,
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
         subsamplingRate: float = 1.0,
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
         histogramBits: int | None = None,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
@@ -1145,14 +1616,16 @@ class GBTRegressionModel(
 
 class GBTRegressor(
     _GBTRegressorParamsAccessors,
+    _RowLossEstimatorAccessors,
     _GBTParamsAccessors,
     _GrowthParamsAccessors,
+    _LeafParamsAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
     sparkps.ml.trees.GBTRegressor,
 ):
-    """Gradient-boosted trees for the mean of a number, its median or another quantile.
+    """Gradient-boosted trees for the mean of a number or of a count, its median or another quantile.
 
     It takes the place of `pyspark.ml.regression.GBTRegressor`. It also learns from raw columns, with
     strings and missing values as they are. Unless `histogramBits` is 8 or 16, the trees are the same for
@@ -1163,32 +1636,51 @@ class GBTRegressor(
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
         featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
-        leafCol: not implemented. Defaults to ''.
+        leafCol: an output column with the row's leaf in each tree, numbered from left to right.
+            Defaults to ''.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
-        regLambda: the L2 penalty on leaf values, at a mean weight of 1: 5, or less for few rows.
-        lossType: squared, absolute or quantile. Defaults to 'squared'.
+        regLambda: the L2 penalty on leaf values, at a mean weight of 1; set by the data.
+        lossType: squared, absolute, quantile, huber, poisson, gamma, tweedie. Defaults to 'squared'.
         quantileAlpha: the quantile that the quantile loss predicts. Defaults to 0.5.
+        huberDelta: the residual beyond which the huber loss is linear; set by the data.
+        variancePower: of the tweedie loss: from 1, which is poisson, to 2, which is gamma. Defaults to
+            1.5.
+        customLoss: a function (margins, labels) -> (gradients, hessians), of numpy arrays.
         maxIter: the number of rounds; each adds a tree, or one for each of more than two classes.
             Defaults to 100.
         validationTol: a validation loss is better if it falls by this times max(loss, 0.01). Defaults
             to 0.0.
         stepSize: the fraction of each leaf's value that is kept. Defaults to 0.1.
-        maxDepth: the most splits from the root to a leaf. Defaults to 6.
-        maxBins: the most bins for a feature's values; 256 acts as 255. Defaults to 255.
+        maxDepth: the most splits from the root to a leaf; with maxLeaves, only if it is set. Defaults
+            to 6.
+        maxLeaves: the most leaves of a tree, which then grows where it gains most.
+        maxBins: the most bins for a feature; more act as 255, and categories needn't fit. Defaults to
+            255.
         regAlpha: the L1 penalty on leaf values, at a mean weight of 1. Defaults to 0.0.
         minInstancesPerNode: the fewest rows on each side of a split. Defaults to 1.
         minChildWeight: the least sum of hessians on each side of a split, at a mean weight of 1; set by
             the data.
         minInfoGain: the least fall in the variance of a node's targets, as in MLlib. Defaults to 0.0.
+        minSplitLoss: the least gain of a split, at a mean weight of 1; XGBoost's gamma. Defaults to
+            0.0.
+        maxDeltaStep: the greatest size of a leaf's value before stepSize, or 0 for no limit; set by the
+            loss.
         subsamplingRate: the fraction of the rows that each tree learns from. Defaults to 1.0.
         samplingMethod: how subsamplingRate picks rows: uniform, or gradient, which prefers large
             gradients and corrects for that. Defaults to 'uniform'.
         featureSubsetStrategy: features tried at a node: all, sqrt, log2, onethird, n or a fraction.
             Defaults to 'all'.
+        featureSubsetRateByTree: the fraction of the features that a tree may use. Defaults to 1.0.
+        featureSubsetRateByLevel: the fraction of a tree's features that its nodes of one depth may use.
+            Defaults to 1.0.
+        monotoneConstraints: by column name or slot: 1 if predictions may only rise with it, -1 if they
+            may only fall.
+        interactionConstraints: lists of column names or slots; the splits above a leaf use the features
+            of one list.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
         impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
         minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
@@ -1228,18 +1720,28 @@ class GBTRegressor(
         regLambda: float | None = None,
         lossType: str = 'squared',
         quantileAlpha: float = 0.5,
+        huberDelta: float | None = None,
+        variancePower: float = 1.5,
+        customLoss: collections.abc.Callable[..., typing.Any] | None = None,
         maxIter: int = 100,
         validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
+        maxLeaves: int | None = None,
         maxBins: int = 255,
         regAlpha: float = 0.0,
         minInstancesPerNode: int = 1,
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
         subsamplingRate: float = 1.0,
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
         histogramBits: int | None = None,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
@@ -1270,18 +1772,28 @@ class GBTRegressor(
         regLambda: float | None = None,
         lossType: str = 'squared',
         quantileAlpha: float = 0.5,
+        huberDelta: float | None = None,
+        variancePower: float = 1.5,
+        customLoss: collections.abc.Callable[..., typing.Any] | None = None,
         maxIter: int = 100,
         validationTol: float = 0.0,
         stepSize: float = 0.1,
         maxDepth: int = 6,
+        maxLeaves: int | None = None,
         maxBins: int = 255,
         regAlpha: float = 0.0,
         minInstancesPerNode: int = 1,
         minChildWeight: float | None = None,
         minInfoGain: float = 0.0,
+        minSplitLoss: float = 0.0,
+        maxDeltaStep: float | None = None,
         subsamplingRate: float = 1.0,
         samplingMethod: str = 'uniform',
         featureSubsetStrategy: str = 'all',
+        featureSubsetRateByTree: float = 1.0,
+        featureSubsetRateByLevel: float = 1.0,
+        monotoneConstraints: dict[typing.Any, int] | None = None,
+        interactionConstraints: collections.abc.Sequence[collections.abc.Sequence[str | int]] | None = None,
         histogramBits: int | None = None,
         impurity: str = 'variance',
         minWeightFractionPerNode: float = 0.0,
@@ -1304,6 +1816,175 @@ class GBTRegressor(
     def fit(self, dataset: DataFrame, params: list[ParamMap] | tuple[ParamMap, ...]) -> list[GBTRegressionModel]: ...
     def fitMultiple(self, dataset: DataFrame, paramMaps: Sequence[ParamMap]) -> Iterator[tuple[int, GBTRegressionModel]]: ...
 
+class GeneralizedLinearRegression(
+    _GeneralizedLinearRegressionParamsAccessors,
+    _SupervisedEstimatorAccessors,
+    _SupervisedParamsAccessors,
+    _StoreParamsAccessors,
+    sparkps.ml.glm.GeneralizedLinearRegression,
+):
+    """A linear model of a label's mean, through a link, for counts, amounts and proportions.
+
+    It takes the place of `pyspark.ml.regression.GeneralizedLinearRegression`. It also learns from raw columns, and from
+    more than 4,096 features. `fit` returns a `GeneralizedLinearRegressionModel`.
+
+    Args:
+        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
+        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        labelCol: the column to learn. Defaults to 'label'.
+        linkPredictionCol: an output column of the margins, before the link is inverted.
+        lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
+        offsetCol: a column that is added to the margin, in fitting and in scoring.
+        predictionCol: the output column of predictions. Defaults to 'prediction'.
+        validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
+        weightCol: a column of row weights, each at least 0.
+        family: gaussian, binomial, poisson, gamma or tweedie. Defaults to 'gaussian'.
+        link: identity, log, inverse, logit, probit, cloglog or sqrt; by default the family's.
+        variancePower: for tweedie, the power of the mean in the variance: 0, or from 1 on. Defaults to
+            0.0.
+        linkPower: for tweedie, the power in the link, where 0 is the log; 1 - variancePower if unset.
+        fitIntercept: whether to fit an intercept. Defaults to True.
+        regParam: the strength of an L2 penalty; with featuresCols, rare values shrink unless set.
+            Defaults to 0.0.
+        maxIter: the most iterations. Defaults to 25.
+        tol: stop when no margin moves by more than this fraction of the labels' spread. Defaults to
+            1e-06.
+        solver: irls, which is iteratively reweighted least squares. Defaults to 'irls'.
+        aggregationDepth: tunes only MLlib's engine; accepted and unused. Defaults to 2.
+        earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
+        evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
+        seed: the random seed. Defaults to 0.
+        numWorkers: workers that train at once; by default the data sets it, up to the slots.
+        numShards: shards of the parameter store; by default set by the number of workers.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
+        checkpointDir: a folder that all executors reach, for checkpoints and for large models.
+
+    Examples:
+        >>> from sparkps.ml import GeneralizedLinearRegression
+        >>> policies = spark.range(1000).selectExpr("if(id % 2 = 0, 'town', 'country') as area", "id % 2 as rural")
+        >>> policies = policies.selectExpr("area", "6 - 4 * rural as claims", "log(2) as log_years")
+        >>> estimator = GeneralizedLinearRegression(family="poisson", featuresCols=["area"], labelCol="claims")
+        >>> model = estimator.setOffsetCol("log_years").fit(policies)
+        >>> round(model.predict({"area": "town", "log_years": 0.0}), 3)
+        3.0
+        >>> model.summary.rank
+        2
+    """
+    def __init__(
+        self,
+        *,
+        contributionsCol: str | None = None,
+        featuresCol: str = 'features',
+        featuresCols: list[str] | None = None,
+        labelCol: str = 'label',
+        linkPredictionCol: str | None = None,
+        lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
+        predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
+        weightCol: str | None = None,
+        family: str = 'gaussian',
+        link: str | None = None,
+        variancePower: float = 0.0,
+        linkPower: float | None = None,
+        fitIntercept: bool = True,
+        regParam: float = 0.0,
+        maxIter: int = 25,
+        tol: float = 1e-06,
+        solver: str = 'irls',
+        aggregationDepth: int = 2,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> None: ...
+    def setParams(
+        self,
+        *,
+        contributionsCol: str | None = None,
+        featuresCol: str = 'features',
+        featuresCols: list[str] | None = None,
+        labelCol: str = 'label',
+        linkPredictionCol: str | None = None,
+        lowercaseCols: list[str] | None = None,
+        offsetCol: str | None = None,
+        predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
+        weightCol: str | None = None,
+        family: str = 'gaussian',
+        link: str | None = None,
+        variancePower: float = 0.0,
+        linkPower: float | None = None,
+        fitIntercept: bool = True,
+        regParam: float = 0.0,
+        maxIter: int = 25,
+        tol: float = 1e-06,
+        solver: str = 'irls',
+        aggregationDepth: int = 2,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def load(cls, path: str) -> Self: ...
+    @overload
+    def fit(self, dataset: DataFrame, params: ParamMap | None = None) -> GeneralizedLinearRegressionModel: ...
+    @overload
+    def fit(self, dataset: DataFrame, params: list[ParamMap] | tuple[ParamMap, ...]) -> list[GeneralizedLinearRegressionModel]: ...
+    def fitMultiple(self, dataset: DataFrame, paramMaps: Sequence[ParamMap]) -> Iterator[tuple[int, GeneralizedLinearRegressionModel]]: ...
+
+class GeneralizedLinearRegressionModel(
+    _GeneralizedLinearRegressionParamsAccessors,
+    _SupervisedParamsAccessors,
+    _StoreParamsAccessors,
+    sparkps.ml.glm.GeneralizedLinearRegressionModel,
+):
+    """A fitted `GeneralizedLinearRegression`.
+
+    `transform` adds each row's predicted mean, with its offset included. `coefficients` and `intercept` are in the
+    columns' own units, and `coefficientTable()` lists the coefficients by column and value.
+    """
+    def setParams(
+        self,
+        *,
+        contributionsCol: str | None = None,
+        featuresCol: str = 'features',
+        featuresCols: list[str] | None = None,
+        labelCol: str = 'label',
+        linkPredictionCol: str | None = None,
+        offsetCol: str | None = None,
+        predictionCol: str = 'prediction',
+        validationIndicatorCol: str | None = None,
+        weightCol: str | None = None,
+        family: str = 'gaussian',
+        link: str | None = None,
+        variancePower: float = 0.0,
+        linkPower: float | None = None,
+        fitIntercept: bool = True,
+        regParam: float = 0.0,
+        maxIter: int = 25,
+        tol: float = 1e-06,
+        solver: str = 'irls',
+        aggregationDepth: int = 2,
+        earlyStoppingRounds: int | None = None,
+        evalMetric: str | None = None,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def load(cls, path: str) -> Self: ...
+
 class LinearRegression(
     _LinearRegressionParamsAccessors,
     _LinearParamsAccessors,
@@ -1313,7 +1994,7 @@ class LinearRegression(
     _StoreParamsAccessors,
     sparkps.ml.linear.LinearRegression,
 ):
-    """Least squares, with ridge, lasso or elastic-net penalties.
+    """Least squares with ridge, lasso or elastic-net penalties, or Huber's robust regression.
 
     It takes the place of `pyspark.ml.regression.LinearRegression`, and also learns from raw columns. `fit` returns a
     `LinearRegressionModel`.
@@ -1330,8 +2011,8 @@ class LinearRegression(
         weightCol: a column of row weights, each at least 0.
         solver: auto, normal, lbfgs, adagrad, ftrl, adam or sgd; adagrad if only a step's Params are
             set. Defaults to 'auto'.
-        loss: squaredError; huber isn't implemented. Defaults to 'squaredError'.
-        epsilon: shapes only the huber loss; accepted and unused. Defaults to 1.35.
+        loss: squaredError, or huber, which resists wild labels. Defaults to 'squaredError'.
+        epsilon: under huber, errors beyond so many times the scale count linearly. Defaults to 1.35.
         regParam: the strength of the penalty; with featuresCols, chosen from the data unless set.
             Defaults to 0.0.
         elasticNetParam: the fraction of L1 in the penalty; the rest is L2. Defaults to 0.0.
@@ -1506,6 +2187,7 @@ class LogisticRegression(
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
+    _BoundParamsAccessors,
     sparkps.ml.linear.LogisticRegression,
 ):
     """Binomial and multinomial logistic regression, with ridge, lasso or elastic-net penalties.
@@ -1530,10 +2212,6 @@ class LogisticRegression(
         threshold: of two classes, predict the positive one where its probability is above this.
             Defaults to 0.5.
         family: binomial, multinomial or auto, which is binomial for two classes. Defaults to 'auto'.
-        lowerBoundsOnCoefficients: not implemented.
-        upperBoundsOnCoefficients: not implemented.
-        lowerBoundsOnIntercepts: not implemented.
-        upperBoundsOnIntercepts: not implemented.
         regParam: the strength of the penalty; with featuresCols, chosen from the data unless set.
             Defaults to 0.0.
         elasticNetParam: the fraction of L1 in the penalty; the rest is L2. Defaults to 0.0.
@@ -1563,6 +2241,11 @@ class LogisticRegression(
         numShards: shards of the parameter store; by default set by the number of workers.
         placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
+        lowerBoundsOnCoefficients: the least coefficients: a column for each feature, and one row, or
+            one for each class.
+        upperBoundsOnCoefficients: the greatest coefficients, in the same form.
+        lowerBoundsOnIntercepts: the least intercept, or that of each class.
+        upperBoundsOnIntercepts: the greatest intercept, or that of each class.
         initialModel: a model to continue from; see setInitialModel.
 
     Examples:
@@ -1591,10 +2274,6 @@ class LogisticRegression(
         weightCol: str | None = None,
         threshold: float = 0.5,
         family: str = 'auto',
-        lowerBoundsOnCoefficients: None = None,
-        upperBoundsOnCoefficients: None = None,
-        lowerBoundsOnIntercepts: None = None,
-        upperBoundsOnIntercepts: None = None,
         regParam: float = 0.0,
         elasticNetParam: float = 0.0,
         standardization: bool | str = True,
@@ -1619,6 +2298,10 @@ class LogisticRegression(
         numShards: int | None = None,
         placement: str = 'auto',
         checkpointDir: str | os.PathLike[str] | None = None,
+        lowerBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
+        upperBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
+        lowerBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
+        upperBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
         initialModel: sparkps.ml.linear.LogisticRegressionModel | None = None,
     ) -> None: ...
     def setParams(
@@ -1638,10 +2321,6 @@ class LogisticRegression(
         weightCol: str | None = None,
         threshold: float = 0.5,
         family: str = 'auto',
-        lowerBoundsOnCoefficients: None = None,
-        upperBoundsOnCoefficients: None = None,
-        lowerBoundsOnIntercepts: None = None,
-        upperBoundsOnIntercepts: None = None,
         regParam: float = 0.0,
         elasticNetParam: float = 0.0,
         standardization: bool | str = True,
@@ -1666,6 +2345,10 @@ class LogisticRegression(
         numShards: int | None = None,
         placement: str = 'auto',
         checkpointDir: str | os.PathLike[str] | None = None,
+        lowerBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
+        upperBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
+        lowerBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
+        upperBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
         initialModel: sparkps.ml.linear.LogisticRegressionModel | None = None,
     ) -> Self: ...
     @classmethod
@@ -1683,6 +2366,7 @@ class LogisticRegressionModel(
     _ClassifierParamsAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
+    _BoundParamsAccessors,
     sparkps.ml.linear.LogisticRegressionModel,
 ):
     """A fitted `LogisticRegression`.
@@ -1707,10 +2391,6 @@ class LogisticRegressionModel(
         weightCol: str | None = None,
         threshold: float = 0.5,
         family: str = 'auto',
-        lowerBoundsOnCoefficients: None = None,
-        upperBoundsOnCoefficients: None = None,
-        lowerBoundsOnIntercepts: None = None,
-        upperBoundsOnIntercepts: None = None,
         regParam: float = 0.0,
         elasticNetParam: float = 0.0,
         standardization: bool | str = True,
@@ -1735,6 +2415,10 @@ class LogisticRegressionModel(
         numShards: int | None = None,
         placement: str = 'auto',
         checkpointDir: str | os.PathLike[str] | None = None,
+        lowerBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
+        upperBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
+        lowerBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
+        upperBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
     ) -> Self: ...
     @classmethod
     def load(cls, path: str) -> Self: ...
@@ -1860,4 +2544,5 @@ class Word2VecModel(_Word2VecParamsAccessors, _StoreParamsAccessors, sparkps.ml.
 FMClassifierModel = FMClassificationModel
 FMRegressorModel = FMRegressionModel
 GBTClassifierModel = GBTClassificationModel
+GBTRankerModel = GBTRankingModel
 GBTRegressorModel = GBTRegressionModel

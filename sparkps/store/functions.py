@@ -54,7 +54,8 @@ def updated(
     """
     target = partitions[0]
     if isinstance(target, KeyedPartition):
-        keys = np.unique(np.concatenate([partition.keys for partition in partitions]))
+        listed = np.sort(np.concatenate([partition.keys for partition in partitions]))
+        keys = np.append(listed[:1], listed[1:][listed[1:] != listed[:-1]])  # np.unique is far slower in numpy 2.4.
         values = target.read(keys, create=False)
     else:
         keys = target.keys

@@ -7,7 +7,7 @@ import pytest
 import sparkps as ps
 from sparkps import ml
 
-ESTIMATORS = [name for name in ml.__all__ if hasattr(getattr(ml, name), "fit")]
+ESTIMATORS = [name for name in ml.__all__ if hasattr(getattr(ml, name), "model_class")]
 
 
 def copied(value):

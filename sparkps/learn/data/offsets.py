@@ -7,7 +7,7 @@ from sparkps.errors import DataError
 from sparkps.jit import Array
 from sparkps.learn.data.decoding import numbers
 
-OFFSET = "offset"  # its name in a batch, and among a saved model's additions
+OFFSET = "offset"  # its name in a batch
 
 
 def read_offsets(batch: pa.RecordBatch, name: str) -> Array:

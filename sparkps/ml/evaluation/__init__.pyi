@@ -11,19 +11,23 @@ predictions into positions among those classes, and Spark's own evaluators then 
 from collections.abc import Iterator, Sequence
 from pyspark.ml._typing import ParamMap
 from pyspark.ml.evaluation import ClusteringEvaluator as ClusteringEvaluator
+from pyspark.ml.evaluation import Evaluator as Evaluator
 from pyspark.sql import DataFrame
 from typing import overload
 from typing_extensions import Self
 import decimal
 import sparkps.ml.evaluation.classification
 import sparkps.ml.evaluation.lists
+import sparkps.ml.evaluation.ranking
 import sparkps.ml.evaluation.regression
 
 __all__ = [
     "BinaryClassificationEvaluator",
     "ClusteringEvaluator",
+    "Evaluator",
     "MulticlassClassificationEvaluator",
     "MultilabelClassificationEvaluator",
+    "NDCGEvaluator",
     "RankingEvaluator",
     "RegressionEvaluator",
 ]
@@ -103,6 +107,24 @@ class _ListEvaluatorAccessors:
         """Return `predictionCol`: the column of arrays of predicted labels."""
     def setPredictionCol(self, value: str) -> Self:
         """Set `predictionCol`: the column of arrays of predicted labels."""
+
+class _NDCGEvaluatorAccessors:
+    def getGroupCol(self) -> str:
+        """Return `groupCol`: a column of any type; rows with the same value are ranked against each other."""
+    def setGroupCol(self, value: str) -> Self:
+        """Set `groupCol`: a column of any type; rows with the same value are ranked against each other."""
+    def getPredictionCol(self) -> str:
+        """Return `predictionCol`: the column of scores."""
+    def setPredictionCol(self, value: str) -> Self:
+        """Set `predictionCol`: the column of scores."""
+    def getK(self) -> int:
+        """Return `k`: the number of ranks that count."""
+    def setK(self, value: int) -> Self:
+        """Set `k`: the number of ranks that count."""
+    def getGainType(self) -> str:
+        """Return `gainType`: exponential, for 2^label - 1, or linear."""
+    def setGainType(self, value: str) -> Self:
+        """Set `gainType`: exponential, for 2^label - 1, or linear."""
 
 class _RankingEvaluatorAccessors:
     def getMetricName(self) -> str:
@@ -276,6 +298,55 @@ class MultilabelClassificationEvaluator(
         predictionCol: str = 'prediction',
         metricName: str = 'f1Measure',
         metricLabel: str | bool | int | float | decimal.Decimal | None = None,
+    ) -> Self: ...
+    @classmethod
+    def load(cls, path: str) -> Self: ...
+
+class NDCGEvaluator(
+    _NDCGEvaluatorAccessors,
+    _RowEvaluatorAccessors,
+    _LabelEvaluatorAccessors,
+    sparkps.ml.evaluation.ranking.NDCGEvaluator,
+):
+    """The mean NDCG of groups of scored rows, as `GBTRanker` gives them.
+
+    Rows with equal scores share their ranks' discounts. A group without a relevant row counts as 1, as in LightGBM and
+    XGBoost. A group's weight is the mean of its rows' weights.
+
+    Args:
+        groupCol: a column of any type; rows with the same value are ranked against each other. Defaults
+            to 'group'.
+        labelCol: the column of true labels. Defaults to 'label'.
+        predictionCol: the column of scores. Defaults to 'prediction'.
+        weightCol: a column of row weights; a row of weight 0 counts nowhere.
+        k: the number of ranks that count. Defaults to 10.
+        gainType: exponential, for 2^label - 1, or linear. Defaults to 'exponential'.
+
+    Examples:
+        >>> from sparkps.ml.evaluation import NDCGEvaluator
+        >>> scored = spark.createDataFrame([("a", 1, 0.2), ("a", 0, 0.9)], ["group", "label", "prediction"])
+        >>> round(NDCGEvaluator().evaluate(scored), 2)
+        0.63
+    """
+    def __init__(
+        self,
+        *,
+        groupCol: str = 'group',
+        labelCol: str = 'label',
+        predictionCol: str = 'prediction',
+        weightCol: str | None = None,
+        k: int = 10,
+        gainType: str = 'exponential',
+    ) -> None: ...
+    def setParams(
+        self,
+        *,
+        groupCol: str = 'group',
+        labelCol: str = 'label',
+        predictionCol: str = 'prediction',
+        weightCol: str | None = None,
+        k: int = 10,
+        gainType: str = 'exponential',
     ) -> Self: ...
     @classmethod
     def load(cls, path: str) -> Self: ...
