@@ -250,6 +250,7 @@ class GeneralizedLinearRegressionTrainingSummary(GeneralizedLinearRegressionSumm
 
     def _table_lines(self) -> list[str]:
         table = self.coefficientTable()
+        table = table[(table["value"] != "(missing)") | table["standardError"].notna()]  # No row lacked those numbers.
         shown = table.head(_PRINTED_ROWS)
         rows = [["Feature", "Estimate", "Std Error", "T Value", "P Value"]]
         for name, figures in zip(_names(shown), shown.iloc[:, 2:].to_numpy(), strict=True):

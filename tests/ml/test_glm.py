@@ -11,6 +11,7 @@ from pyspark.ml.functions import array_to_vector
 import sparkps as ps
 from sparkps.ml import GeneralizedLinearRegression, GeneralizedLinearRegressionModel
 from tests.learn.glm.examples import CASES, name_of, rows_for
+from tests.support.guides import run_examples
 
 FIGURES = [
     "deviance",
@@ -96,3 +97,8 @@ def test_a_separated_fit_says_so_and_a_wide_one_has_no_standard_errors(spark):
     assert (summary.converged, summary.rank) == (False, 3)
     with pytest.raises(ps.LimitError, match="at most 4,096 features"):
         _ = summary.pValues
+
+
+def test_the_manuals_example_finds_the_yearly_rate(spark, capsys):
+    assert run_examples("docs/glm.md", spark)["yearly"] == pytest.approx(0.4, abs=0.06)
+    assert "area=town" in capsys.readouterr().out

@@ -77,6 +77,11 @@ class Family:
         return self.name not in ("binomial", "poisson")
 
     @property
+    def has_edge(self) -> bool:
+        """Whether a label may lie at the edge of the means' range, which a margin reaches only in the limit."""
+        return (self.variance_power or 0) < 2 and not self.is_least_squares
+
+    @property
     def needs_positive_margins(self) -> bool:
         """Whether a fit must keep every margin above 0."""
         if not isinstance(self.link, PowerLink) or self.link.exponent == 0:
@@ -119,7 +124,7 @@ class Family:
         every = np.ones(len(labels), bool)
         if self.variance_power is None:
             return [labels > 0, labels < 1]
-        return [every if self.is_least_squares else labels != 0, every]
+        return [labels != 0 if self.has_edge else every, every]
 
     def predictions(self, margins: Array) -> Array:
         """Return the means at these margins. One outside the family's range moves to its edge, as in MLlib."""

@@ -165,7 +165,7 @@ class IRLS:
         ridges = point.sums.ridges(problem.family, problem.reg_param, _scatters(moments), problem.units)
         ridges[-1] = 0
         for group, ridge in zip(problem.levels.shrunk, progress.shrinkage, strict=True):
-            ridges[group] += ridge
+            ridges[group.positions] += ridge
         gradient = np.where(free, point.scores - ridges * point.values, 0.0)
         system = System(point.curvatures, moments[1], ridges, gradient, free)
         is_whole_fit = problem.family.is_least_squares and not problem.levels.shrunk
@@ -194,12 +194,14 @@ class IRLS:
         residual_rows = max(self._rows.size - progress.rank, 1.0)
         dispersion = max(point.sums.pearson / residual_rows, self._problem.least_dispersion)
         for group in self._problem.levels.shrunk:
-            own = group[free[group]]
+            own = group.positions[free[group.positions]]
             if not (len(own) and dispersion > 0):
                 shrinkage.append(0.0)
                 continue
             estimates = point.values[own] + point.scores[own] / information[own]
             ridge = likeliest_ridge(estimates, information[own], self._rows.counts[own].sum(), dispersion)
+            unit = self._problem.units[own[0]]
+            ridge = max(ridge, float(group.least_share / unit / unit * point.sums.weight))
             shrinkage.append(ridge)
             shares = information[own] / (information[own] + ridge)
             shared_with_intercept = shares.max() if len(own) > 1 else 0.0
@@ -225,6 +227,7 @@ class IRLS:
 
     def _judged(self, progress: Progress, point: Point, found: Point, moves: Moves, step: Array) -> Progress:
         """Return the progress with what a step that is beyond the tolerance says of the fit's end."""
+        family = self._problem.family
         is_stuck = found is point
         if not moves.beyond_slight:
             return progress._replace(outcome=CONVERGED, has_ended=is_stuck)
@@ -232,8 +235,8 @@ class IRLS:
             return progress._replace(outcome=BLOCKED, has_ended=is_stuck)
         first_loss = max([self._loss(point), *progress.losses[:1]])
         is_flat = self._loss(point) - self._loss(found) <= _FLAT * first_loss
-        count = progress.runaway_steps + moves.fade_rows if is_flat else 0
-        is_perfect = self._problem.family.name == "binomial" and self._loss(found) < _PERFECT * first_loss
+        count = progress.runaway_steps + moves.fade_rows if is_flat and family.has_edge else 0
+        is_perfect = family.name == "binomial" and self._loss(found) < _PERFECT * first_loss
         progress = progress._replace(runaway_steps=count, has_ended=is_stuck or count >= _RUNAWAY_STEPS[1])
         if count >= _RUNAWAY_STEPS[0] or (is_perfect and moves.fade_rows):
             return progress._replace(outcome=SEPARATED, runaways=self._moved_most(step))

@@ -20,14 +20,31 @@ from sparkps.learn.linear.reading import LabeledRows, Section
 
 _ENOUGH_EVENTS = 100  # in each level of a column that isn't shrunk
 _RIDGE_POWERS = np.arange(-12, 21) / 4  # of ten: the ridges that are tried, in multiples of one entry's information
+_GREATEST = 1e100  # of a value whose square is summed
 _FROM_ZERO = 0.25  # the power of the variance in its own prior, which keeps the estimate above 0
+
+
+class Group(NamedTuple):
+    """Keys whose coefficients share a prior."""
+
+    positions: Array
+    least_share: float  # of all rows' working weight, which is the least ridge in the user's units
+
+
+class _Counts(NamedTuple):
+    """By key: the rows that have it, those of them with an event, and the squares of its values."""
+
+    rows: Array
+    events: Array
+    squares: Array
+    all_events: int
 
 
 class Levels(NamedTuple):
     """The treatment of a model's keys, by their positions."""
 
     references: Array = np.empty(0, np.int64)
-    shrunk: tuple[Array, ...] = ()  # groups that share a prior
+    shrunk: tuple[Group, ...] = ()
 
 
 def treat(
@@ -40,7 +57,7 @@ def treat(
     reference keeps all its levels.
     """
     width = examples.stats.width
-    rows, events = _count(worker, examples.sections, keys, family)
+    rows, events, squares, all_events = _count(worker, examples.sections, keys, family)
     own_columns = [examples.names[name].to_numpy() for name in ("key", "column")]
     named, columns = worker.combine(_all_columns, [own_columns])[0]
     positions = KeyIndex.of(keys).find(named)
@@ -57,21 +74,29 @@ def treat(
         is_number = (keys >= 0) & (keys < width)
         alone = (is_missing & (events < _ENOUGH_EVENTS)) | (is_number & (events == 0))
         shrunk += list(np.flatnonzero(alone)[:, None])
-    return Levels(np.array(references if fit_intercept else references[1:], np.int64), tuple(shrunk))
+    # A group with a level that has no event gets at least the information of one, since its estimate would run off.
+    least = np.where(events == 0, squares / np.maximum(rows, 1) / max(all_events, 1), 0.0)
+    groups = tuple(Group(own, least[own].max(initial=0)) for own in shrunk)
+    return Levels(np.array(references if fit_intercept else references[1:], np.int64), groups)
 
 
-def _count(worker: Worker, sections: Iterable[Section], keys: Array, family: Family) -> tuple[Array, Array]:
-    """Return how many of all workers' rows have each key, and how many of those have the rarer kind of event."""
+def _count(worker: Worker, sections: Iterable[Section], keys: Array, family: Family) -> _Counts:
+    """Return the counts of all workers' rows. Of the family's two kinds of event, the rarer counts."""
     index = KeyIndex.of(keys)
-    counts = np.zeros((3, len(keys)), np.int64)
+    counts = np.zeros((3, len(keys) + 1), np.int64)
+    squares = np.zeros(len(keys))
     for section in sections:
         positions = index.find(section.rows.keys)
         lengths = np.diff(section.rows.offsets)
-        np.add.at(counts[0], positions, 1)
-        for own, has_event in zip(counts[1:], family.events(section.labels), strict=True):
-            np.add.at(own, positions[np.repeat(has_event, lengths)], 1)
+        values = np.clip(np.nan_to_num(section.rows.explicit_values().astype(np.float64)), -_GREATEST, _GREATEST)
+        np.add.at(squares, positions, values * values)
+        every = np.ones(len(lengths), bool)
+        for own, counted in zip(counts, [every, *family.events(section.labels)], strict=True):
+            np.add.at(own, positions[np.repeat(counted, lengths)], 1)
+            own[-1] += counted.sum()
     counts = worker.all_reduce(counts)
-    return counts[0], counts[1:].min(axis=0)
+    events = counts[1:].min(axis=0)
+    return _Counts(counts[0, :-1], events[:-1], worker.all_reduce(squares), int(events[-1]))
 
 
 def _all_columns(memory: dict[str, Any], parts: list[Any]) -> list[Array]:

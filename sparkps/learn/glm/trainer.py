@@ -207,5 +207,5 @@ def _findings(progress: Progress, treatment: Levels, keys: Array, mean_weight: f
         outcome=irls.STOPPED_EARLY if len(progress.best) and progress.outcome != irls.CONVERGED else progress.outcome,
         runaways=keys[list(progress.runaways)].tolist(),
         references=keys[treatment.references].tolist(),
-        shrunk=[(keys[group], ridge * mean_weight) for group, ridge in groups],
+        shrunk=[(keys[group.positions], ridge * mean_weight) for group, ridge in groups],
     )

@@ -102,7 +102,7 @@ def test_a_label_outside_the_familys_range_is_refused_unless_its_weight_is_zero(
 def test_params_that_do_not_go_together_are_refused():
     with pytest.raises(ps.ArgumentError, match="family='poisson' takes the links log, identity, sqrt, and not 'logit'"):
         fit(GLR(**POISSON, link="logit"), *rows_for(POISSON)[:2])
-    with pytest.raises(ps.ArgumentError, match="variancePower can't be .*0, or at least 1"):
+    with pytest.raises(ps.ArgumentError, match=r"variancePower can't be .*0, or at least 1"):
         GLR(variancePower=0.5)
 
 
