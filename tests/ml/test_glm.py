@@ -36,6 +36,8 @@ OTHERS = [
 
 def frame_for(spark, params):
     x, labels, weights, offsets = rows_for(params, 300)
+    if params["family"] == "tweedie" and "linkPower" not in params:
+        labels += 1  # Under that link, MLlib diverges on labels near 0.
     table = pd.DataFrame({"x": (x * [1, 100, 0.1] + [0, 500, 0]).tolist(), "label": labels, "w": weights, "o": offsets})
     return spark.createDataFrame(table).withColumn("features", array_to_vector("x")).coalesce(2).localCheckpoint()
 
