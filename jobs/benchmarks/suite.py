@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import chart
+import growth
 import harness
 import linear
 import losses
@@ -27,6 +28,8 @@ PARTS = {
     "deep": trees.deep,
     "sparse": trees.sparse,
     "mllib-trees": trees.beside_mllib,
+    "leaf-wise": growth.leaf_wise,
+    "categories": growth.categories,
     "counts": losses.counts,
     "ranking": losses.ranking,
     "claims-and-queries": losses.real_claims_and_queries,

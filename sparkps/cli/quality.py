@@ -14,8 +14,12 @@ from sparkps.cli.params import is_classifier
 from sparkps.cli.sources import is_missing
 from sparkps.errors import DataError
 from sparkps.learn.data import classes
-from sparkps.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator, RegressionEvaluator
-from sparkps.ml.evaluation.ranking import NDCGEvaluator
+from sparkps.ml.evaluation import (
+    BinaryClassificationEvaluator,
+    MulticlassClassificationEvaluator,
+    NDCGEvaluator,
+    RegressionEvaluator,
+)
 from sparkps.spark.data.frame_columns import column, field_of, number
 
 _MEASURED = ("predictionCol", "probabilityCol")

@@ -365,9 +365,9 @@ class _GrowthParamsAccessors:
     def setImpurity(self, value: str) -> Self:
         """Set `impurity`: how splits are scored; only variance, as in MLlib."""
     def getMinWeightFractionPerNode(self) -> float:
-        """Return `minWeightFractionPerNode`: not implemented; see minChildWeight."""
+        """Return `minWeightFractionPerNode`: the least fraction of all weight on each side of a split."""
     def setMinWeightFractionPerNode(self, value: float) -> Self:
-        """Set `minWeightFractionPerNode`: not implemented; see minChildWeight."""
+        """Set `minWeightFractionPerNode`: the least fraction of all weight on each side of a split."""
     def getMaxMemoryInMB(self) -> int:
         """Return `maxMemoryInMB`: tunes only MLlib's engine; accepted and unused."""
     def setMaxMemoryInMB(self, value: int) -> Self:
@@ -1146,7 +1146,8 @@ class GBTClassifier(
             of one list.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
         impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
-        minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
+        minWeightFractionPerNode: the least fraction of all weight on each side of a split. Defaults to
+            0.0.
         maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
         cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
         checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
@@ -1354,7 +1355,8 @@ class GBTRanker(
             of one list.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
         impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
-        minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
+        minWeightFractionPerNode: the least fraction of all weight on each side of a split. Defaults to
+            0.0.
         maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
         cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
         checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
@@ -1683,7 +1685,8 @@ class GBTRegressor(
             of one list.
         histogramBits: quantize pushed histograms; exact by default, and at 32.
         impurity: how splits are scored; only variance, as in MLlib. Defaults to 'variance'.
-        minWeightFractionPerNode: not implemented; see minChildWeight. Defaults to 0.0.
+        minWeightFractionPerNode: the least fraction of all weight on each side of a split. Defaults to
+            0.0.
         maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
         cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
         checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.

@@ -100,16 +100,6 @@ def _lowered(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
-def only(neutral: T) -> Converter[T]:
-    """Return a converter for an MLlib Param that isn't implemented. It takes just the value that turns that off."""
-    return _OfType(type(neutral), partial(_only, neutral))
-
-
-def _only(neutral: T, value: Any) -> T:
-    require(neutral is not None and value == neutral, "sparkps doesn't implement it")
-    return neutral
-
-
 def unchecked(value_type: type[T]) -> Converter[T]:
     """Return a converter that takes any value, for a Param that has no effect. Editors show `value_type`."""
     return _OfType(value_type, _without_numpy)

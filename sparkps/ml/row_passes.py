@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
 from sparkps.errors import DataError
 from sparkps.jit import Array
 from sparkps.learn.data.decoding import numbers
+from sparkps.learn.data.targets import positive_weights
+from sparkps.ml.evaluation.columns import weights as weights_of
+from sparkps.ml.labels import class_column
 from sparkps.spark.cluster.packages import diagnosed, guarded
 from sparkps.spark.cluster.queries import CHUNK
 from sparkps.spark.cluster.task_results import result_in, result_row
@@ -21,7 +23,7 @@ Result = TypeVar("Result")
 
 
 class LabelColumns(NamedTuple):
-    """The user's names for a regression's label and weight."""
+    """The user's names for a model's label and weight."""
 
     label: str
     weight: str | None
@@ -33,25 +35,23 @@ class LabelColumns(NamedTuple):
         is_weighted = weight and weight.lower() in map(str.lower, rows.columns)
         return LabelColumns(model.getOrDefault("labelCol"), weight if is_weighted else None)
 
-    def select(self, rows: DataFrame) -> dict[str, Column]:
+    def select(self, rows: DataFrame, of_classes: bool = False) -> dict[str, Column]:
         """Return the columns by their names in a batch."""
-        label = frame_columns.number(frame_columns.field_of(rows, self.label, "labelCol"), "labelCol")
-        if self.weight is None:
-            return {"label": label, "weight": F.lit(1.0)}
-        weight = frame_columns.number(frame_columns.field_of(rows, self.weight, "weightCol"), "weightCol")
-        return {"label": label, "weight": weight}
+        field = frame_columns.field_of(rows, self.label, "labelCol")
+        label = class_column(field) if of_classes else frame_columns.number(field, "labelCol")
+        return {"label": label, "weight": weights_of(rows, self.weight)}
+
+    def read_weights(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
+        """Return a batch's rows that have a positive weight, and their weights."""
+        return positive_weights(batch, self.weight)
 
     def read(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array, Array]:
-        """Return a batch's rows that have a positive weight, with their labels and their weights."""
-        weights = numbers(batch.column("weight"))
-        if not (np.isfinite(weights) & (weights >= 0)).all():
-            raise DataError(f"column {self.weight!r} has a null, infinite or negative weight")
-        if not weights.all():
-            batch = batch.filter(pa.array(weights > 0))
+        """Return a batch's rows that have a positive weight, with their numeric labels and their weights."""
+        batch, weights = self.read_weights(batch)
         labels = numbers(batch.column("label"))
         if not np.isfinite(labels).all():
             raise DataError(f"column {self.label!r} has a null, NaN or infinite label; drop or fill such rows")
-        return batch, labels, weights[weights > 0]
+        return batch, labels, weights
 
 
 def each_partition(

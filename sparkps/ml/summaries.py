@@ -8,9 +8,11 @@ from pyspark.sql import DataFrame
 
 from sparkps.errors import require
 from sparkps.learn.data.features import Features
+from sparkps.ml.evaluation.ranking import NDCGEvaluator
 from sparkps.ml.scores.confusion import ClassScores
 from sparkps.ml.scores.curves import CurveScores
 from sparkps.ml.scores.residuals import RegressionScores
+from sparkps.ml.scores.rows import LabelledRows
 from sparkps.ml.standard_errors import CoefficientStatistics, Penalty, coefficient_statistics
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark.data import frame_columns
@@ -24,24 +26,45 @@ class Evaluation(ClassScores, CurveScores, RegressionScores):
     """
 
 
-class EvaluatedSummary(Evaluation, TrainingSummary):
-    """A fit's summary, with the model's quality on its training rows. Validation rows aren't among those."""
+class FitSummary(LabelledRows, TrainingSummary):
+    """A fit's summary, with the model and its training rows. Validation rows aren't among those."""
 
     def __init__(self, summary: TrainingSummary, model: Any, rows: DataFrame) -> None:
         vars(self).update(vars(summary))
         super().__init__(model, rows)
 
+    def _frame(self) -> DataFrame:
+        rows = super()._frame()
+        param = "validationIndicatorCol"
+        if not self._fitted.getOrDefault(param):
+            return rows
+        indicator = frame_columns.field_of(rows, self._fitted.getOrDefault(param), param)
+        return rows.filter(~frame_columns.flag(indicator, param))
+
+
+class EvaluatedSummary(Evaluation, FitSummary):
+    """A fit's summary, with the model's quality on its training rows. Validation rows aren't among those."""
+
     def __call__(self) -> "EvaluatedSummary":
         """Return this summary, since MLlib's FMClassificationModel has `summary()` as a method."""
         return self
 
-    def _frame(self) -> DataFrame:
-        rows = super()._frame()
-        param = "validationIndicatorCol"
-        if not (self._fitted.hasParam(param) and self._fitted.getOrDefault(param)):
-            return rows
-        indicator = frame_columns.field_of(rows, self._fitted.getOrDefault(param), param)
-        return rows.filter(~frame_columns.flag(indicator, param))
+
+class RankingEvaluation(LabelledRows):
+    """A ranker's quality on some rows, as `model.evaluate` returns it."""
+
+    def ndcgAt(self, k: int = 10) -> float:
+        """Return the mean NDCG of the groups, as `NDCGEvaluator` measures it.
+
+        Args:
+            k: The number of ranks that count.
+        """
+        shared = {name: self._fitted.getOrDefault(name) for name in ("groupCol", "gainType")}
+        return self._measure(NDCGEvaluator(predictionCol=self._scratch_name("predictionCol"), k=k, **shared))
+
+
+class RankingSummary(RankingEvaluation, FitSummary):
+    """A ranker's summary, with its quality on its training rows."""
 
 
 class LinearSummary(EvaluatedSummary):

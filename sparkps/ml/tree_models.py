@@ -1,6 +1,6 @@
 """What fitted trees offer beside predictions: importances, leaves, the single trees, and the loss of each round."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,6 @@ from pyspark.sql import Column, DataFrame
 from sparkps.errors import DataError
 from sparkps.jit import Array
 from sparkps.learn.data import classes, offsets
-from sparkps.learn.data.decoding import numbers
 from sparkps.learn.data.local_frames import batches_of
 from sparkps.learn.predictor import Predictor
 from sparkps.learn.trees import inspection, single_trees
@@ -21,14 +20,12 @@ from sparkps.learn.trees.forest import Forest
 from sparkps.learn.trees.losses import RowLoss
 from sparkps.ml.converters import text
 from sparkps.ml.inputs import check_frame
-from sparkps.ml.labels import class_column
 from sparkps.ml.model import Outputs, SupervisedModel
 from sparkps.ml.params import Option, SupervisedParams
-from sparkps.ml.ranking import RankingEvaluation, RankingSummary
+from sparkps.ml.row_passes import LabelColumns, each_partition
 from sparkps.ml.signatures import document_params
-from sparkps.spark.cluster.packages import guarded
+from sparkps.ml.summaries import RankingEvaluation, RankingSummary
 from sparkps.spark.cluster.sessions import broadcast
-from sparkps.spark.data import frame_columns
 from sparkps.spark.data.selection import feature_columns
 from sparkps.spark.data.udfs import as_lists, batch_column
 
@@ -154,25 +151,17 @@ class BoostedModel(ForestModel):
         if not self.getNumTrees:
             return []
         predictor = self.predictor()
-        label = frame_columns.field_of(dataset, self.getOrDefault("labelCol"), "labelCol")
-        columns = feature_columns(dataset, predictor.features)
-        columns["label"] = class_column(label) if predictor.learned else frame_columns.number(label, "labelCol")
-        weight = self.getOrDefault("weightCol")
-        if weight and weight.lower() in map(str.lower, dataset.columns):
-            columns["weight"] = frame_columns.number(frame_columns.field_of(dataset, weight, "weightCol"), "weightCol")
+        names = LabelColumns.of(self, dataset)
+        columns = feature_columns(dataset, predictor.features) | names.select(dataset, bool(predictor.learned))
         shared = broadcast(dataset.sparkSession, predictor)
-        name = label.name
 
-        def sums(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            total = sum(_loss_sums(shared.value, loss, batch, name) for batch in batches if batch.num_rows)
-            if np.ndim(total):
-                yield pa.record_batch([as_lists(np.atleast_2d(total))], ["sums"])
+        def sums(batches: Iterable[pa.RecordBatch]) -> Any:
+            return sum(_loss_sums(shared.value, loss, batch, names) for batch in batches)
 
-        rows = dataset.select(*columns.values()).toDF(*columns)
-        totals = sum(np.array(row.sums) for row in rows.mapInArrow(guarded(sums), "sums array<double>").collect())
-        if not (np.ndim(totals) and np.isfinite(totals).all() and np.asarray(totals)[-1] > 0):
-            raise DataError(f"there are no rows of {name!r} to measure, or a label or a weight is null or not finite")
-        return (np.asarray(totals)[:-1] / np.asarray(totals)[-1]).tolist()
+        totals = np.atleast_1d(sum(each_partition(dataset, columns, sums)))
+        if not totals[-1]:
+            raise DataError(f"there are no rows of {names.label!r} to measure")
+        return (totals[:-1] / totals[-1]).tolist()
 
 
 class RankingModel(BoostedModel):
@@ -186,16 +175,21 @@ class RankingModel(BoostedModel):
         Args:
             dataset: Rows with the features, the label and the group.
         """
+        check_frame(dataset)
         return RankingEvaluation(self, dataset)
 
 
-def _loss_sums(predictor: Predictor, loss: RowLoss, batch: pa.RecordBatch, label: str) -> Array:
+def _loss_sums(predictor: Predictor, loss: RowLoss, batch: pa.RecordBatch, names: LabelColumns) -> Array:
     """Return the weighted sum of a batch's losses after each round, and then the sum of its weights."""
     features = predictor.features
     forest = predictor.scorer
     assert isinstance(forest, Forest)
-    labels = _positions(predictor.learned, batch["label"], label) if predictor.learned else numbers(batch["label"])
-    weights = numbers(batch["weight"]) if "weight" in batch.schema.names else np.ones(len(labels))
+    if predictor.learned:
+        batch, weights = names.read_weights(batch)
+        labels = _positions(predictor.learned, batch["label"], names.label)
+    else:
+        batch, labels, weights = names.read(batch)
+        loss.check_labels(labels, names.label)
     added = np.zeros(len(labels)) if features.offset is None else offsets.read_offsets(batch, features.offset)
     totals = np.zeros(len(forest.roots) // forest.outputs)
     for rows, by_round in single_trees.margins_by_round(forest, batch, features):
@@ -212,4 +206,4 @@ def _positions(learned: classes.Classes, labels: pa.Array, name: str) -> Array:
     positions = [None if value is None else classes.position_of(learned, value) for value in found]
     if None in positions:
         raise DataError(f"column {name!r} has the label {found[positions.index(None)]!r}, which the model never saw")
-    return np.array(positions)[encoded.indices.to_numpy()]
+    return np.array(positions, np.int64)[encoded.indices.to_numpy()]

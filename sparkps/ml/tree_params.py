@@ -8,7 +8,7 @@ from sparkps.errors import require
 from sparkps.learn.data.features import Features
 from sparkps.learn.trees.builder import TreeParams
 from sparkps.learn.trees.constraints import Constraints
-from sparkps.ml.converters import choice, integer, number, only
+from sparkps.ml.converters import choice, integer, number
 from sparkps.ml.params import Option, SupervisedParams, ignored
 
 
@@ -84,7 +84,7 @@ class GrowthParams(SupervisedParams):
     )
     histogramBits = Option(None, choice(8, 16, 32), "quantize pushed histograms; exact by default, and at 32")
     impurity = Option("variance", choice("variance"), "how splits are scored; only variance, as in MLlib")
-    minWeightFractionPerNode = Option(0.0, only(0.0), "not implemented; see minChildWeight")
+    minWeightFractionPerNode = Option(0.0, number(0, 0.5), "the least fraction of all weight on each side of a split")
     maxMemoryInMB = ignored(256)
     cacheNodeIds = ignored(False)
     checkpointInterval = ignored(10)
@@ -112,6 +112,7 @@ class GrowthParams(SupervisedParams):
             level_feature_rate=get("featureSubsetRateByLevel"),
             min_split_loss=get("minSplitLoss"),
             max_step=get("maxDeltaStep"),
+            min_weight_fraction=get("minWeightFractionPerNode"),
             max_leaves=max_leaves,
             constraints=Constraints.of(features, get("monotoneConstraints") or {}, get("interactionConstraints") or []),
         )

@@ -19,8 +19,8 @@ from sparkps.ml.converters import choice, integer, number, text
 from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.ml.model import ClassifierModel
 from sparkps.ml.params import ClassifierParams, Option
-from sparkps.ml.ranking import RankingSummary
 from sparkps.ml.signatures import document_params
+from sparkps.ml.summaries import RankingSummary
 from sparkps.ml.tree_models import BoostedModel, LeafParams, RankingModel
 from sparkps.ml.tree_params import GrowthParams
 from sparkps.report.summary import TrainingSummary

@@ -28,6 +28,10 @@ def test_the_mllib_example_runs(spark):
     assert run_examples("docs/from-mllib.md", spark)["best"].getRegParam() == 0.01
 
 
+def test_the_example_of_a_custom_loss_predicts_the_expectile(spark):
+    assert run_examples("docs/trees.md", spark)["model"].predict({"shop": 1}) == pytest.approx(19, abs=0.05)
+
+
 def test_the_claims_example_finds_the_yearly_rate(spark):
     assert run_examples("docs/claims.md", spark)["yearly"] == pytest.approx(0.15, abs=0.02)
 

@@ -54,6 +54,12 @@ CASES = {
     "trees, classes, sampled": (GBTClassifier(maxIter=3, subsamplingRate=0.5, minInstancesPerNode=9), "table", 3),
     "trees, by gradient": (GBTRegressor(maxIter=4, samplingMethod="gradient", subsamplingRate=0.3), "sparse", 0),
     "trees, quantiles, pruned": (GBTRegressor(maxIter=3, lossType="absolute", minInfoGain=1e-3), "doubles", 0),
+    "trees, huber, monotone": (GBTRegressor(maxIter=3, lossType="huber", monotoneConstraints={0: -1}), "dense", 0),
+    "trees, leaf-wise, wide": (
+        GBTClassifier(maxIter=3, maxLeaves=20, maxBins=16, evalMetric="areaUnderPR"),
+        "table",
+        2,
+    ),
     "trees, quantized": (GBTRegressor(maxIter=3, histogramBits=8), "dense", 0),
     "lbfgs": (LogisticRegression(maxIter=8), "dense", 2),
     "lbfgs, classes": (LogisticRegression(maxIter=5, regParam=0.01), "dense", 3),

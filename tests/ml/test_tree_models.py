@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 import sparkps as ps
 import sparkps.ml
 from sparkps.ml import GBTClassifier, GBTRanker, GBTRegressor
-from sparkps.ml.evaluation.ranking import NDCGEvaluator
+from sparkps.ml.evaluation import NDCGEvaluator
 from tests.learn.trees.test_ranking import ndcg, queries
 
 

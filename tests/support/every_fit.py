@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sparkps.ml import FMClassifier, FMRegressor, GBTClassifier, GBTRegressor, LinearRegression, LogisticRegression
+from sparkps.ml import (
+    FMClassifier,
+    FMRegressor,
+    GBTClassifier,
+    GBTRanker,
+    GBTRegressor,
+    LinearRegression,
+    LogisticRegression,
+)
 from tests.support import sparkless, topics
 
 _ROWS = 600
@@ -20,7 +28,8 @@ def digests():
     """Return a digest of each fit's model and history, by the fit's name."""
     found = {}
     for name, (estimator, *rows) in _supervised_fits().items():
-        predictor, history = sparkless.fit(estimator, *rows, workers=2)
+        groups = np.arange(_ROWS) % 20 if estimator.hasParam("groupCol") else None
+        predictor, history = sparkless.fit(estimator, *rows, workers=2, groups=groups)
         fields, tables = predictor.scorer.to_tables()
         found[name] = _digest(fields, [table.to_pydict() for table in tables.values()], predictor.to_json(), history)
     for architecture in ("skipgram", "cbow"):
@@ -57,6 +66,9 @@ def _supervised_fits():
         "trees": (GBTClassifier(maxIter=4, subsamplingRate=0.7), dense, flag),
         "trees, softmax": (GBTClassifier(maxIter=4), dense, grade, weights),
         "trees, regression": (GBTRegressor(maxIter=4), dense, amount),
+        "trees, tweedie": (GBTRegressor(maxIter=4, lossType="tweedie", maxLeaves=9, maxBins=8), table, grade),
+        "trees, huber": (GBTRegressor(maxIter=4, lossType="huber"), dense, amount),
+        "ranker": (GBTRanker(maxIter=4), dense, grade),
     }
     for solver in ("adagrad", "ftrl", "adam", "sgd"):
         estimator = LogisticRegression(solver=solver, regParam=0.01, elasticNetParam=0.5, batchSize=50, maxIter=2)

@@ -53,6 +53,7 @@ class DatasetStats(NamedTuple):
     classes: Classes  # in the order of the scorer's outputs
     class_weights: list[float]  # of the training rows; one number for regression
     mean_weight: float = 1.0  # of the training rows, as the user gave them; the `Targets` have theirs divided by it
+    weighted: bool = False  # whether the rows have weights
 
 
 class Targets(NamedTuple):
@@ -123,7 +124,7 @@ class TargetReader:
         spec = self._spec
         weights = validation = None
         if spec.weight is not None:
-            batch, weights = self._read_weights(batch)
+            batch, weights = positive_weights(batch, spec.weight)
         if spec.validation is not None:
             flags = batch.column("validation")
             if flags.null_count:
@@ -167,6 +168,7 @@ class TargetReader:
 
         (fields,) = self._worker.combine(stats, [list(own)])
         merged = DatasetStats(**fields)._replace(classes=classes.decode(fields["classes"]), mean_weight=means[0])
+        merged = merged._replace(weighted=spec.weight is not None or spec.class_weight is not None)
         if spec.max_classes:
             positions = _positions(merged.classes, own_classes)
             held = held.map(lambda own: own._replace(labels=positions[own.labels]))
@@ -194,18 +196,6 @@ class TargetReader:
             return exact_sums.binned_sums(weights, targets.labels, len(self._classes))
         return exact_sums.binned_sums(weights)
 
-    def _read_weights(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
-        """Return the batch's rows that have a positive weight, and their weights."""
-        column = batch.column("weight")
-        weights = numbers(column)
-        valid = np.isfinite(weights) & (weights >= 0)
-        if not valid.all():
-            bad = _shown(column[int(np.argmin(valid))].as_py())
-            raise DataError(f"column {self._spec.weight!r} has the weight {bad}; weights must be finite and >= 0")
-        if not weights.all():
-            batch = batch.filter(pa.array(weights > 0))
-        return batch, weights[weights > 0]  # It is a copy, so that the batch is freed.
-
     def _read_labels(self, column: pa.Array) -> tuple[Array, Array]:
         """Return the labels, with this worker's codes for classes, and their hashes."""
         spec = self._spec
@@ -225,6 +215,19 @@ class TargetReader:
         _check_class_number(spec, list(self._classes))
         indices = encoded.indices.to_numpy()
         return np.array(codes, np.int32)[indices], _class_hashes(found)[indices]
+
+
+def positive_weights(batch: pa.RecordBatch, name: str | None) -> tuple[pa.RecordBatch, Array]:
+    """Return the batch's rows that have a positive weight, and their weights. `name` is the user's column."""
+    column = batch.column("weight")
+    weights = numbers(column)
+    valid = np.isfinite(weights) & (weights >= 0)
+    if not valid.all():
+        bad = _shown(column[int(np.argmin(valid))].as_py())
+        raise DataError(f"column {name!r} has the weight {bad}; weights must be finite and >= 0")
+    if not weights.all():
+        batch = batch.filter(pa.array(weights > 0))
+    return batch, weights[weights > 0]  # It is a copy, so that the batch is freed.
 
 
 def _class_hashes(found: pa.Array) -> Array:

@@ -53,6 +53,7 @@ class TreeParams:
     level_feature_rate: float = 1.0  # its `colsample_bylevel`
     min_split_loss: float = 0.0  # its `gamma`
     max_step: float | None = None  # its `max_delta_step`, with 0 for no limit; None: the loss's own
+    min_weight_fraction: float = 0.0  # of the bag's weight, on each side of a split
     absolute_penalties: bool = False
     max_leaves: int | None = None
     depth_wise: bool = False  # whether `max_leaves` is spent level by level, and not on the greatest gains
@@ -111,7 +112,10 @@ class TreeBuilder:
         # Exact sums travel as int32 already.
         bits = None if params.histogram_bits == 32 else params.histogram_bits
         self._quantized = bits is not None
-        counting = params.min_rows > 1
+        # Histograms hold no weights. Without any, rows count for them; otherwise hessians do, and pruning makes sure.
+        least_rows = params.min_weight_fraction * params.row_fraction * data.stats.rows
+        self._min_rows = max(params.min_rows, 0 if data.stats.weighted else math.ceil(least_rows))
+        counting = self._min_rows > 1
         order = order_for(params.max_depth, params.max_leaves, params.depth_wise, data.bin_mapper.bins)
         self._features = OwnedFeatures.of(data.bin_mapper, params.constraints, data.wide.indices)
         self._grouper = Grouper(worker, data)
@@ -163,22 +167,28 @@ class TreeBuilder:
         return values.clip(-self._max_step, self._max_step) if self._max_step < math.inf else values
 
     def _pruned(self, tree: Tree, output: int, odds: Odds, number: int) -> Tree:
-        """Return the tree without the splits that gain less than `min_gain`."""
+        """Return the tree without the splits that fall short of `min_gain` or of `min_weight_fraction`."""
         params = self._params
         state = self._state
-        if not params.min_gain:
+        if not (params.min_gain or params.min_weight_fraction):
             return tree
         least_gain = self._label_scale.scaled(params.min_gain, 2 * self._loss.gradient_power)
         least_gain /= (self._loss.mllib_factor(number) * odds.scale.gradient) ** 2
         blocks = zip(state.derivatives, state.weights, strict=True)
         weights = (self.bag.weights_of(derivatives[output], odds, own) for derivatives, own in blocks)
-        return pruning.prune(self._worker, tree, state.rows, state.packed, weights, least_gain)
+        return pruning.prune(
+            self._worker, tree, state.rows, state.packed, weights, least_gain, params.min_weight_fraction
+        )
 
     def _split_params(self, output: int, scale: FixedPointScale, number: int) -> SplitParams:
         params = self._params
         split_limits = self._limits[output]
         if params.min_hessian is None:
             split_limits = self._loss.default_limits(split_limits, self._data.stats, number)
+        if params.min_weight_fraction and self._data.stats.weighted:
+            rows = self._data.stats.rows * (params.row_fraction if params.sampling == "uniform" else 1)
+            least = max(split_limits.min_hessian, params.min_weight_fraction * rows * scale.mean_hessian)
+            split_limits = split_limits._replace(min_hessian=least, min_gradient=math.inf)
         width = max(1, self._data.stats.width)
         tree_features = _floor_of(params.tree_feature_rate, width)
         level_features = _floor_of(params.level_feature_rate, tree_features)
@@ -191,7 +201,7 @@ class TreeBuilder:
             l2=split_limits.l2,
             min_hessian=max(split_limits.min_hessian, scale.hessian / 2),
             min_gradient=split_limits.min_gradient,
-            min_rows=params.min_rows,
+            min_rows=self._min_rows,
             min_gain=self._label_scale.scaled(params.min_split_loss, 2 * self._loss.gradient_power),
             max_step=self._max_step if steps_are_known else math.inf,
             noise=scale.noise,

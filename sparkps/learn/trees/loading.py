@@ -167,6 +167,4 @@ def _compact(chunk: Rows, width: int) -> Rows:
     """Return the chunk as a matrix where that is smaller than keys and values."""
     if not len(chunk.keys) or 2 * chunk.entries <= chunk.size * width:
         return chunk
-    matrix = np.zeros((chunk.size, width), chunk.values.dtype)
-    matrix[chunk.row_of_entries(), chunk.keys] = chunk.explicit_values()
-    return Rows.dense(matrix)
+    return chunk.densified(width)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from sparkps.learn.data.local_frames import batches_of
+from sparkps.learn.trees.single_trees import leaf_finder
 from sparkps.ml import GBTClassifier, GBTRegressor
 from tests.support.sparkless import fit, problem
 
@@ -39,3 +41,16 @@ def test_a_least_weight_that_is_set_holds_as_it_is():
     y = np.arange(2000) < 2
     predictor, _ = fit(GBTClassifier(maxIter=3, minChildWeight=1.0), y[:, None] * 1.0, y)
     assert (predictor.scorer.nodes["feature"] < 0).all()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_each_leaf_has_the_least_fraction_of_the_weight(weighted):
+    x, _, y = problem(2000)
+    weights = np.exp(x[:, 0]) if weighted else None
+    predictor, _ = fit(GBTClassifier(maxIter=5, minWeightFractionPerNode=0.1), x, y, weights, workers=2)
+    leaves = leaf_finder(predictor.scorer)
+    (batch,) = batches_of(x, predictor.features)
+    for reached in leaves.margins(batch, predictor.features).astype(int).T:
+        sizes = np.bincount(reached, weights)
+        assert len(sizes) >= 4
+        assert 0.1 <= sizes.min() / sizes.sum() < 0.15

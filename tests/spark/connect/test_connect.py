@@ -24,6 +24,7 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit, TrainValidationSplitModel
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
+from sklearn.metrics import roc_auc_score
 
 import sparkps as ps
 from sparkps import ml
@@ -414,3 +415,44 @@ def test_the_guide_runs_in_a_client_that_has_no_java(server, tmp_path):
     environment = {**os.environ, "JAVA_HOME": str(tmp_path), "PATH": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=tmp_path, check=True, timeout=200)
     assert ps.load(server[1] / "trips-model").classes == ["late", "on time"]
+
+
+def test_a_model_is_tuned_saved_measured_and_calibrated(remote, tmp_path):
+    rows = remote.range(3000, numPartitions=2).selectExpr(
+        "id % 20 as calls", "int(rand(1) < id % 20 / 40) as label", "id >= 2000 as recent"
+    )
+    trees = ml.GBTClassifier(maxIter=10, stepSize=0.5, classWeight="balanced", validationIndicatorCol="recent")
+    tuning = ml.tuning.HoldoutValidator(
+        estimator=trees,
+        estimatorParamMaps=ParamGridBuilder().addGrid(trees.maxDepth, [0, 2]).build(),
+        evaluator=ml.evaluation.MulticlassClassificationEvaluator(metricName="logLoss"),
+        validationIndicatorCol="recent",
+        parallelism=2,
+    )
+    assembler = VectorAssembler(inputCols=["calls"], outputCol="features")
+    Pipeline(stages=[assembler, tuning]).fit(rows).save(str(tmp_path / "tuned"))
+    model = PipelineModel.load(str(tmp_path / "tuned")).stages[1].bestModel
+    assert model.getMaxDepth() == 2
+
+    rows = assembler.transform(rows)
+    scores = model.calibrate(rows).evaluate(rows)
+    scored = scores.predictions.toPandas()
+    chances = np.array([vector[1] for vector in scored.probability])
+    assert chances.mean() == pytest.approx(scored.label.mean(), abs=1e-3)
+    assert scores.areaUnderROC == pytest.approx(roc_auc_score(scored.label, chances))
+    assert scores.recallByThreshold.count() == len(set(chances))
+    assert scores.accuracy == pytest.approx(np.mean(scored.prediction == scored.label))
+
+    rows = rows.withColumn("label", rows.label + (rows.calls > 15).cast("int"))
+    calibrated = trees.fit(rows).calibrate(rows).transform(rows).toPandas()
+    means = np.mean([vector.toArray() for vector in calibrated.probability], axis=0)
+    np.testing.assert_allclose(means, np.bincount(calibrated.label) / 3000, atol=0.01)
+
+
+def test_a_ranker_gets_whole_groups_and_trees_measure_each_round(rows):
+    rows = rows.withColumn("group", F.pmod(F.hash("a"), F.lit(100)))
+    one, two = (ml.GBTRanker(**TREES, numWorkers=workers).fit(rows) for workers in (1, 2))
+    assert one.trained.scorer.nodes.tobytes() == two.trained.scorer.nodes.tobytes()
+    assert two.summary.ndcgAt(10) > 0.95
+    losses = ml.GBTRegressor(**TREES).fit(rows).evaluateEachIteration(rows)
+    assert losses == sorted(set(losses), reverse=True)
