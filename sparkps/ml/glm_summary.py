@@ -251,7 +251,8 @@ class GeneralizedLinearRegressionTrainingSummary(GeneralizedLinearRegressionSumm
     def _table_lines(self) -> list[str]:
         table = self.coefficientTable()
         table = table[(table["value"] != "(missing)") | table["standardError"].notna()]  # No row lacked those numbers.
-        shown = table.head(_PRINTED_ROWS)
+        is_shrunk = table["column"].isin(self.shrunkColumns) & table["value"].notna()
+        shown = table.iloc[np.argsort(is_shrunk.to_numpy(), kind="stable")[:_PRINTED_ROWS]]
         rows = [["Feature", "Estimate", "Std Error", "T Value", "P Value"]]
         for name, figures in zip(_names(shown), shown.iloc[:, 2:].to_numpy(), strict=True):
             rows.append([name, *("" if math.isnan(figure) else f"{figure:.5g}" for figure in figures)])

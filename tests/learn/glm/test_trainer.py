@@ -9,8 +9,11 @@ import sparkps as ps
 from sparkps.learn.early_stopping import BEST_ROUND
 from sparkps.learn.glm import irls, newton
 from sparkps.learn.glm.trainer import FINDINGS
+from sparkps.learn.model_limit import ModelLimit
+from sparkps.learn.trainer import Resources
 from sparkps.ml import GeneralizedLinearRegression as GLR
 from tests.learn.glm.examples import CASES, family_of, name_of, plain_fit, rows_for, values_of
+from tests.support import sparkless
 from tests.support.disturbances import count_exchanges
 from tests.support.sparkless import fit
 
@@ -145,3 +148,9 @@ def test_lost_workers_spilling_and_the_order_of_the_rows_change_no_bit(monkeypat
         assert result(workers=2) == expected
         assert total < counter.count < total + cut  # The iterations that had committed weren't repeated.
     assert result(workers=2, placement="workers") == expected
+
+
+def test_a_model_beyond_the_drivers_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(sparkless, "Resources", lambda threads: Resources(threads, ModelLimit(40, None, True)))
+    with pytest.raises(ps.LimitError, match=r"48 bytes on the driver.*maxModelBytes"):
+        fit(GLR(), *rows_for(POISSON)[:2])
