@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from sparkps.errors import DataError
 from sparkps.learn import metrics
 
 BEST_ROUND = "best round"  # its name among the curves that a trainer collects; the list has just that number
@@ -48,6 +49,11 @@ class BestRound:
     def add(self, figure: float) -> None:
         """Take the next round's figure."""
         rule = self._rule
+        if not (self._rounds or math.isfinite(figure)):
+            raise DataError(
+                f"the {rule.curve} is {figure}, so no round can be chosen; look for a wild value or label "
+                "in the rows where validationIndicatorCol is true"
+            )
         self._rounds += 1
         is_strict = rule.tolerance and self._rounds > rule.lenient_rounds
         least_gain = rule.tolerance * max(abs(figure), self._floor) if is_strict else 0.0

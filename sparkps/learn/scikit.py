@@ -94,11 +94,11 @@ class ScikitEstimator:
 
 
 def _calling_module() -> str:
-    """Return the nearest module on the stack, other than sparkps's own and scikit-learn's shared `_response`."""
+    """Return the nearest module on the stack, other than sparkps's own and those of scikit-learn that only pass calls on."""
     frame = inspect.currentframe()
     while frame is not None:
         name = str(frame.f_globals.get("__name__"))
-        if not name.startswith(("sparkps.", "sklearn.utils._response")):
+        if not name.startswith(("sparkps.", "sklearn.utils._response", "sklearn.frozen")):
             return name
         frame = frame.f_back
     return ""

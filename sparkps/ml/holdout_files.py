@@ -59,6 +59,8 @@ class HoldoutWriter(MLWriter):
             return {"items": [self._entry(item, path) for item in value]}
         if isinstance(value, dict):  # JSON's own keys are only strings.
             return {"pairs": [self._entry(pair, path) for pair in value.items()]}
+        if hasattr(value, "toArray"):  # The Params take lists for vectors and matrices.
+            value = value.toArray()
         return {"value": value.tolist() if isinstance(value, np.generic | np.ndarray) else value}
 
     def _save(self, stage: Any, path: str) -> None:

@@ -57,9 +57,11 @@ def _stops_on(stage: Any, indicator: str) -> bool:
 
 
 def _best_rounds(model: Any) -> int | None:
-    """Return the round at which the validation rows were best. MLlib's trees keep just the rounds up to that."""
+    """Return the round after which the validation rows got worse, if any. MLlib's trees keep just the rounds up to that."""
     if hasattr(model, "get_booster"):  # It has a best iteration, from 0, only if it was told to stop early.
         return getattr(model.get_booster(), "best_iteration", -1) + 1 or None
     if getattr(model, "hasSummary", False):
-        return getattr(model.summary, "bestIteration", None)
+        best = getattr(model.summary, "bestIteration", None)
+        # Where the last round was best, nothing overfit. A solver may need more rounds to converge on more rows.
+        return None if best == getattr(model.summary, "totalIterations", None) else best
     return getattr(model, "getNumTrees", None)

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 import sparkps as ps
-from sparkps.ml import GBTClassifier, GBTRegressor, LogisticRegression
+from sparkps.ml import GBTClassifier, GBTRegressor, LinearRegression, LogisticRegression
 from tests.support.sparkless import fit, problem
 
 X, MARGIN, Y = problem(3000)
@@ -69,3 +69,10 @@ def test_class_weights_act_as_the_same_weights_on_the_rows_do(estimator):
         np.testing.assert_allclose(by_class.predict_proba(X), by_row.predict_proba(X), atol=1e-3)
     with pytest.raises(ps.ArgumentError, match="classWeight has 'd', which isn't among the classes: 'a', 'b', 'c'"):
         fit(estimator.copy().setClassWeight({"d": 2}), X, names)
+
+
+def test_a_validation_loss_that_overflows_is_refused():
+    x = X.copy()
+    x[0] = 1e200
+    with pytest.raises(ps.DataError, match=r"the validation loss is inf.*validationIndicatorCol"):
+        fit(LinearRegression(solver="lbfgs"), x, MARGIN, validation=HELD)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.calibration import CalibrationDisplay
+from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import PartialDependenceDisplay, partial_dependence, permutation_importance
 
 import sparkps as ps
@@ -97,3 +98,9 @@ def test_a_regression_is_scored_by_r2_and_cannot_be_fitted():
 def test_a_predictor_imports_no_scikit_learn():
     script = "import sys, sparkps; sparkps.load(sys.argv[1]); sys.exit('sklearn' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, LINEAR], check=True)
+
+
+def test_a_frozen_predictor_has_its_classes_in_the_order_of_its_probabilities():
+    x = np.arange(200.0)[:, None] % 2
+    frozen = FrozenEstimator(sparkless.fit(GBTClassifier(maxIter=5), x, 1 + x[:, 0])[0])
+    assert frozen.classes_[frozen.predict_proba(x[:2]).argmax(axis=1)].tolist() == [1, 2]

@@ -80,7 +80,6 @@ def test_every_argument_of_xgboost_spark_is_taken_at_its_default():
         {"tree_method": "exact"},
         {"objective": "survival:cox"},
         {"feature_weights": [1, 2]},
-        {"max_bin": 1024},
         {"rate_drop": 0.1},
     ],
 )

@@ -274,7 +274,10 @@ def _check_row_counts(spec: LabelSpec, rows: int, validation_rows: int) -> None:
             conditions.append(f"where {spec.validation!r} is false")
         raise DataError(f"there are no rows to learn {spec.label!r} from {' and '.join(conditions)}".rstrip())
     if spec.validation and not validation_rows:
-        raise DataError(f"column {spec.validation!r} is false in every row, so there is nothing to validate on")
+        counted = f" where {spec.weight!r} is above 0" if spec.weight else ""
+        raise DataError(
+            f"column {spec.validation!r} is false in every row{counted}, so there is nothing to validate on"
+        )
 
 
 def _classes_to_learn(spec: LabelSpec, found: Classes) -> Classes:

@@ -31,6 +31,7 @@ class Task(NamedTuple):
 
     params: TreeParams
     label: str  # the column's name
+    has_offsets: bool
     label_scale: LabelScale
     metric: str | None  # that the validation rows measure, in place of the loss
     threads: int
@@ -53,6 +54,7 @@ class Booster(ABC, Generic[LossType]):
         self._task = task
         self.stats = data.stats
         self.label = task.label
+        self.has_offsets = task.has_offsets
         self.nearest_label = task.label_scale.nearest
 
         hold = worker.memory.hold

@@ -6,12 +6,12 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array, kernel
+from sparkps.kernels import exact_sums
 from sparkps.learn import counters
 from sparkps.learn.trees.fixed_point import HESSIAN_MASK
 
 _GRADE_SHIFT = 21  # which leaves a float32's exponent and two more bits
 _WEIGHT_UNITS = 2**20  # in a weight of 1
-_LIMIT_UNITS = 2**16  # in the limit of a clipped residual
 
 
 def median_size(worker: Worker, residuals: Iterable[Array], weights: Iterable[Array]) -> float:
@@ -37,20 +37,13 @@ def clipped_means(worker: Worker, blocks: Iterable[tuple[Array, ...]], centres: 
 
     A block has its rows' numbers, the leaves' spans of those, the residuals, and the packed derivatives.
     """
-    totals = np.zeros((2, len(centres)), np.int64)
+    sums = np.zeros((2, len(centres), exact_sums.POWERS), np.int64)
     for rows, spans, residuals, packed in blocks:
-        _sum_clipped(rows, spans, residuals, packed, centres, limit, totals)
-    sums, weights = worker.all_reduce(totals)
-    return sums / np.maximum(weights, 1) * (limit / _LIMIT_UNITS)
-
-
-@kernel
-def _sum_clipped(
-    rows: Array, spans: Array, residuals: Array, packed: Array, centres: Array, limit: float, totals: Array
-) -> None:
-    for leaf in range(len(spans)):
-        for row in rows[spans[leaf, 0] : spans[leaf, 1]]:
-            fraction = min(max((residuals[row] - centres[leaf]) / limit, -1.0), 1.0)
-            weight = packed[row] & HESSIAN_MASK
-            totals[0, leaf] += weight * np.int64(np.rint(fraction * _LIMIT_UNITS))
-            totals[1, leaf] += weight
+        in_order = np.argsort(spans[:, 0])
+        leaves = np.repeat(in_order, spans[in_order, 1] - spans[in_order, 0])  # The spans cover the first rows.
+        chosen = rows[: len(leaves)]
+        weights = packed[chosen] & HESSIAN_MASK
+        clipped = np.clip(residuals[chosen] - centres[leaves], -limit, limit)
+        sums += [exact_sums.binned_sums(values, leaves, len(centres)) for values in (weights * clipped, weights)]
+    totals, weights = np.apply_along_axis(exact_sums.total, 2, counters.summed(worker, [sums])[0])
+    return totals / np.maximum(weights, 1)

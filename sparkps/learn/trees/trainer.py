@@ -95,7 +95,9 @@ class TreeTrainer:
     def _booster(self, worker: Worker, data: BinnedRows, scale: LabelScale) -> Booster[Any]:
         spec = self.label_spec
         loss = self.loss.for_dataset(data.stats)
-        task = Task(self.params, spec.label, scale, self.stopping.metric, self.threads)
+        task = Task(
+            self.params, spec.label, spec.features.offset is not None, scale, self.stopping.metric, self.threads
+        )
         if isinstance(loss, RowLoss):
             return RowBooster(worker, data, loss, task)
         assert isinstance(loss, LambdaRank)

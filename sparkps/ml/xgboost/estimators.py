@@ -241,6 +241,11 @@ class SparkXGBRanker(XGBRankerParams, _XGBEstimator, RankingEstimator):
         exponential = by_gain and get("gainType") == "exponential"
         return LambdaRank(get("truncationLevel"), exponential, by_gain, hessian_factor=2.0)
 
+    def _tree_params(self, features: Features) -> TreeParams:
+        return replace(
+            super()._tree_params(features), absolute_penalties=False
+        )  # XGBoost normalizes these weights too.
+
     def _metrics(self) -> dict[str, str | None]:
         return {"ndcg": "ndcg"}
 

@@ -94,7 +94,7 @@ class XGBParams(SupervisedParams):
     grow_policy = Option(
         "depthwise", choice("depthwise", "lossguide"), "how max_leaves is spent: depthwise or lossguide"
     )
-    max_bin = Option(256, integer(2, 256), "the most bins for a feature's values")
+    max_bin = Option(256, integer(2), "the most bins for a feature's values; above 255 it acts as 255")
     min_child_weight = Option(1.0, number(), "the least sum of hessians on each side of a split")
     gamma = Option(0.0, number(), "the least gain of a split")
     reg_lambda = Option(1.0, number(), "the L2 penalty on leaf values")
@@ -127,11 +127,17 @@ class XGBParams(SupervisedParams):
             only_at = (1,) if name == "scale_pos_weight" and not self.hasParam(name) else _ONLY_AT.get(name)
             if only_at is not None and value is not None and value not in only_at:
                 raise ArgumentError(f"{name}={value!r} would change the model, and sparkps doesn't implement it")
+            if name == "early_stopping_rounds" and value == 0:
+                value = None
             if name == "features_col" and isinstance(value, list | tuple):
                 translated["featuresCols"] = value
             elif only_at is None and name not in _WITHOUT_EFFECT:
                 translated[_ALIASES.get(name, name)] = value
         return super().setParams(**translated)
+
+    def set_device(self: Self, value: str) -> Self:
+        """Return this object as it is. sparkps trains and scores on processors, whatever the device."""
+        return self
 
     def getOrDefault(self, param: "str | Param[Any]") -> Any:
         """Return a Param's value, or its default. It may go by XGBoost's name."""

@@ -260,6 +260,19 @@ def test_a_given_huber_delta_leads_to_that_losss_minimum():
         assert np.clip(residuals[group::2], -1, 1).mean() == pytest.approx(0, abs=2e-3)
 
 
+def test_a_huber_delta_beyond_all_residuals_gives_the_mean():
+    x = np.arange(200.0)[:, None] % 2
+    y = np.random.default_rng(0).exponential(1 + 2 * x[:, 0])
+    predictor, _ = fit(GBTRegressor(lossType="huber", huberDelta=1e9, stepSize=1.0, maxIter=2), x, y)
+    np.testing.assert_allclose(predictor.predict(x[:2]), [y[::2].mean(), y[1::2].mean()], rtol=1e-5)
+
+
+def test_a_prior_that_the_offsets_hold_is_not_counted_again():
+    y = np.arange(1000) % 50 == 0
+    predictor, _ = fit(GBTClassifier(maxIter=0), np.ones((1000, 1)), y, offsets=np.full(1000, -4.0), workers=2)
+    assert predictor.predict_proba({"features": [1.0], "offset": -4})[0, 1] == pytest.approx(0.02, rel=1e-4)
+
+
 def test_a_custom_loss_learns_what_the_same_built_in_loss_does():
     x, offsets, means = claims()
     y = np.random.default_rng(1).poisson(1000 * means)
@@ -290,6 +303,7 @@ def test_a_classifiers_custom_loss_gets_a_column_for_each_class():
         (lambda m, y: (np.where(y > 5, np.nan, m - y), 1), "returned the gradient NaN for the margin 0 and the label"),
         (lambda m, y: (m - y, np.inf), "returned the hessian inf"),
         (lambda m, y: (m[1:], m[1:]), r"gradients of shape \(99,\) for margins of \(100,\)"),
+        (lambda m, y: (np.sign(m - y), 0 * m), "no hessian above 0"),
         (lambda m, y: m - y, "must return a pair"),
     ],
 )

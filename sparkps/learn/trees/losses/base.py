@@ -36,6 +36,7 @@ class TrainingRows(Protocol):
 
     stats: DatasetStats
     label: str  # the column's name
+    has_offsets: bool
     nearest_label: float  # for a loss that scales its labels: the point of their range that is nearest to zero
 
     def in_training_unit(self, value: float) -> float:

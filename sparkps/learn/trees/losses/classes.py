@@ -1,6 +1,6 @@
 """The losses of classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from sparkps.learn import metrics
 from sparkps.learn.data.targets import DatasetStats
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN
 from sparkps.learn.trees.losses.base import RowLoss, TrainingRows, register
+from sparkps.learn.trees.losses.constants import best_constant
 
 
 @register
@@ -29,6 +30,12 @@ class Logistic(RowLoss):
             return self
         factor = 1.0 if self.softmax_factor is None else self.softmax_factor * (count - 1) / count
         return Softmax(count, first_margin=self.first_margin, hessian_factor=factor)
+
+    def for_rows(self, rows: TrainingRows) -> "Logistic":
+        """Return the loss with the constant that any offsets leave, since those may hold the prior already."""
+        if self.first_margin is not None or not rows.has_offsets:
+            return self
+        return replace(self, first_margin=best_constant(self, rows))
 
     def first_guess(self, rows: TrainingRows) -> Array:
         """Return the log odds of the classes' weights."""

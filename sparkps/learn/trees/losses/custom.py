@@ -1,6 +1,5 @@
 """A loss whose derivatives come from the user's own function."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +11,9 @@ from sparkps.jit import Array
 from sparkps.learn.data.targets import DatasetStats
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN
 from sparkps.learn.trees.losses.base import LinkFunction, RowLoss, TrainingRows
+from sparkps.learn.trees.losses.constants import best_constant, mean_derivative
 
 Derivatives = Callable[[Array, Array], tuple[Any, Any]]  # (margins, labels) -> (gradients, hessians)
-_SEARCH_STEPS = 60
-_CLOSE = 1e-7  # of the first margin: a step that ends the search
 
 
 @dataclass(frozen=True)
@@ -52,11 +50,14 @@ class Custom(RowLoss):
         return replace(self, built_in=self.built_in.for_dataset(stats))
 
     def for_rows(self, rows: TrainingRows) -> "Custom":
-        """Return a regression's loss with the constant margin at which the gradients sum to 0."""
+        """Return the loss with its first margin. A regression's is that at which the gradients sum to 0."""
         if rows.stats.classes:
-            return self
-        margin = self._root(rows) if self.first_margin is None else self.first_margin
-        return replace(self, first_margin=margin, mean_hessian=self._mean(rows, margin, HESSIAN) or 1.0)
+            return replace(self, first_margin=self.built_in.for_rows(rows).first_margin)
+        margin = best_constant(self, rows) if self.first_margin is None else self.first_margin
+        mean_hessian = mean_derivative(self, rows, margin, HESSIAN)
+        if not mean_hessian:
+            raise DataError("customLoss returned no hessian above 0; for a loss without curvature, return 1")
+        return replace(self, first_margin=margin, mean_hessian=mean_hessian)
 
     def first_guess(self, rows: TrainingRows) -> Array:
         """Return a classifier's usual first margins."""
@@ -89,31 +90,3 @@ class Custom(RowLoss):
     def metric(self, margins: Array, labels: Array) -> Array:
         """Return the built-in loss, since the function gives only derivatives."""
         return self.built_in.metric(margins, labels)
-
-    def _mean(self, rows: TrainingRows, margin: float, column: int) -> float:
-        """Return the mean of one derivative, with this margin added to each row's offset."""
-
-        def term(offsets: Array, labels: Array) -> Array:
-            out = np.empty((1, 2, len(labels)), np.float32)
-            self.derivatives(offsets + margin, labels, out)
-            return out[0, column]
-
-        return rows.mean_of(term)
-
-    def _root(self, rows: TrainingRows) -> float:
-        """Return the margin at which the mean gradient is 0, or else 0.
-
-        Newton's steps may at most double the margin, and halving takes over where they leave the bracket.
-        """
-        low, high = -math.inf, math.inf
-        margin = 0.0
-        for _ in range(_SEARCH_STEPS):
-            gradient, hessian = (self._mean(rows, margin, column) for column in (GRADIENT, HESSIAN))
-            low, high = (low, margin) if gradient > 0 else (margin, high)
-            size = min(abs(gradient) / hessian if hessian else math.inf, max(abs(margin), 1.0))
-            if not gradient or size <= _CLOSE * abs(margin):
-                return margin
-            margin -= math.copysign(size, gradient)
-            if not low < margin < high:
-                margin = (low + high) / 2
-        return margin if math.isfinite(high - low) else 0.0
