@@ -94,7 +94,7 @@ class ScikitEstimator:
 
 
 def _calling_module() -> str:
-    """Return the nearest module on the stack, other than sparkps's own and those of scikit-learn that only pass calls on."""
+    """Return the nearest module on the stack, other than sparkps's own and those that only pass calls on."""
     frame = inspect.currentframe()
     while frame is not None:
         name = str(frame.f_globals.get("__name__"))

@@ -57,7 +57,7 @@ def _stops_on(stage: Any, indicator: str) -> bool:
 
 
 def _best_rounds(model: Any) -> int | None:
-    """Return the round after which the validation rows got worse, if any. MLlib's trees keep just the rounds up to that."""
+    """Return the round after which the validation rows got worse, if any. MLlib's trees end at that round."""
     if hasattr(model, "get_booster"):  # It has a best iteration, from 0, only if it was told to stop early.
         return getattr(model.get_booster(), "best_iteration", -1) + 1 or None
     if getattr(model, "hasSummary", False):

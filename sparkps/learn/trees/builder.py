@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkps.client.worker import Worker
-from sparkps.errors import DivergedError
+from sparkps.errors import DivergedError, require
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.trees import bagging, leaves, limits, monotone, pruning
@@ -25,6 +25,7 @@ from sparkps.learn.trees.losses import Loss, TrainingRows
 from sparkps.learn.trees.owned_features import OwnedFeatures
 from sparkps.learn.trees.split_records import SplitParams
 
+_WEIGHT_UNITS = 1024  # in the mean weight
 # A tree's nodes, as bytes, its `Tree.routes`, and the grouping of each of its `grouped_features`.
 PackedTree = tuple[Array, ...]
 
@@ -112,10 +113,8 @@ class TreeBuilder:
         # Exact sums travel as int32 already.
         bits = None if params.histogram_bits == 32 else params.histogram_bits
         self._quantized = bits is not None
-        # Histograms hold no weights. Without any, rows count for them; otherwise hessians do, and pruning makes sure.
-        least_rows = params.min_weight_fraction * params.row_fraction * data.stats.rows
-        self._min_rows = max(params.min_rows, 0 if data.stats.weighted else math.ceil(least_rows))
-        counting = self._min_rows > 1
+        self._weight_units = self._room_for_weights()
+        counting = params.min_rows > 1 or (params.min_weight_fraction > 0 and self._weight_units is None)
         order = order_for(params.max_depth, params.max_leaves, params.depth_wise, data.bin_mapper.bins)
         self._features = OwnedFeatures.of(data.bin_mapper, params.constraints, data.wide.indices)
         self._grouper = Grouper(worker, data)
@@ -128,8 +127,10 @@ class TreeBuilder:
         split_params = self._split_params(output, scale, number)
         with self._worker.phase("gradients"):
             counts = fill_bag(self.bag, self._data, state, output, odds, split_params.seed)
+        if self._params.min_weight_fraction:
+            split_params = split_params._replace(min_rows=self._least_count(output, odds, counts))
         groupings, crowding = self._grouper.regroup(state.rows, counts, state.packed, split_params)
-        tree = self._grower.grow(state.rows, counts, state.packed, split_params, crowding)
+        tree = self._grower.grow(state.rows, counts, state.packed, split_params, crowding, self._weight_units)
         nodes, sums, spans, routes = self._pruned(tree, output, odds, number)
         is_leaf = nodes["feature"] < 0
         in_bag = spans.compress(is_leaf, 1)
@@ -158,6 +159,30 @@ class TreeBuilder:
         none_in_bag = np.zeros((len(state.rows), len(nodes), 2), np.int64)
         self._grower.add_tree(nodes, routes, none_in_bag, state.rows, (own[output] for own in state.margins))
 
+    def _room_for_weights(self) -> Blocks | None:
+        """Return an array for each block, if histograms are to count weight in place of rows."""
+        params = self._params
+        if not (
+            params.min_weight_fraction and (self._data.stats.weighted or isinstance(self.bag, bagging.GradientBag))
+        ):
+            return None
+        require(
+            params.min_rows == 1 and not self._quantized,
+            "on weighted rows, minWeightFractionPerNode isn't implemented together with minInstancesPerNode or "
+            "histogramBits",
+        )
+        return self._worker.memory.hold(np.empty(len(rows), np.int64) for rows in self._state.rows)
+
+    def _least_count(self, output: int, odds: Odds, in_bag: list[int]) -> int:
+        """Return what each side of a split must count: so many rows, or so many weight units, which this writes."""
+        state = self._state
+        total = sum(in_bag) if self._weight_units is None else 0
+        for block, units in enumerate(self._weight_units or ()):
+            weights = self.bag.weights_of(state.derivatives[block][output], odds, state.weights[block])
+            units[:] = np.clip(np.rint(weights * _WEIGHT_UNITS), 1, 2**30) if len(weights) else _WEIGHT_UNITS
+            total += int(units[state.rows[block][: in_bag[block]]].sum())
+        return max(self._params.min_rows, math.ceil(self._params.min_weight_fraction * self._worker.all_reduce(total)))
+
     def _constrained(self, nodes: Array, new_leaves: Leaves, values: Array) -> Array:
         """Return the nearest values for the leaves that obey the monotone constraints and `max_step`."""
         if self._params.constraints.is_monotone and len(nodes) > 1:
@@ -167,28 +192,22 @@ class TreeBuilder:
         return values.clip(-self._max_step, self._max_step) if self._max_step < math.inf else values
 
     def _pruned(self, tree: Tree, output: int, odds: Odds, number: int) -> Tree:
-        """Return the tree without the splits that fall short of `min_gain` or of `min_weight_fraction`."""
+        """Return the tree without the splits that gain less than `min_gain`."""
         params = self._params
         state = self._state
-        if not (params.min_gain or params.min_weight_fraction):
+        if not params.min_gain:
             return tree
         least_gain = self._label_scale.scaled(params.min_gain, 2 * self._loss.gradient_power)
         least_gain /= (self._loss.mllib_factor(number) * odds.scale.gradient) ** 2
         blocks = zip(state.derivatives, state.weights, strict=True)
         weights = (self.bag.weights_of(derivatives[output], odds, own) for derivatives, own in blocks)
-        return pruning.prune(
-            self._worker, tree, state.rows, state.packed, weights, least_gain, params.min_weight_fraction
-        )
+        return pruning.prune(self._worker, tree, state.rows, state.packed, weights, least_gain)
 
     def _split_params(self, output: int, scale: FixedPointScale, number: int) -> SplitParams:
         params = self._params
         split_limits = self._limits[output]
         if params.min_hessian is None:
             split_limits = self._loss.default_limits(split_limits, self._data.stats, number)
-        if params.min_weight_fraction and self._data.stats.weighted:
-            rows = self._data.stats.rows * (params.row_fraction if params.sampling == "uniform" else 1)
-            least = max(split_limits.min_hessian, params.min_weight_fraction * rows * scale.mean_hessian)
-            split_limits = split_limits._replace(min_hessian=least, min_gradient=math.inf)
         width = max(1, self._data.stats.width)
         tree_features = _floor_of(params.tree_feature_rate, width)
         level_features = _floor_of(params.level_feature_rate, tree_features)
@@ -201,7 +220,7 @@ class TreeBuilder:
             l2=split_limits.l2,
             min_hessian=max(split_limits.min_hessian, scale.hessian / 2),
             min_gradient=split_limits.min_gradient,
-            min_rows=self._min_rows,
+            min_rows=params.min_rows,
             min_gain=self._label_scale.scaled(params.min_split_loss, 2 * self._loss.gradient_power),
             max_step=self._max_step if steps_are_known else math.inf,
             noise=scale.noise,

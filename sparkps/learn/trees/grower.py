@@ -66,17 +66,28 @@ class Grower:
         self._builder = HistogramBuilder(data.bins, self._mapper.bins, counting, self._threads)
         self._exchange = Exchange(worker, self._mapper, features, order.most_nodes, bits)
 
-    def grow(self, rows: Blocks, in_bag: list[int], packed: Blocks, params: SplitParams, crowding: Array) -> Tree:
-        """Grow a tree on the in-bag rows, of which each block's `rows` start with so many."""
+    def grow(
+        self,
+        rows: Blocks,
+        in_bag: list[int],
+        packed: Blocks,
+        params: SplitParams,
+        crowding: Array,
+        weights: Blocks | None = None,
+    ) -> Tree:
+        """Grow a tree on the in-bag rows, of which each block's `rows` start with so many.
+
+        With whole-number `weights`, histograms count those in place of rows.
+        """
         tree = self._tree
         spans = np.array([[[0, count]] for count in in_bag])
-        _, histograms = self._pass(rows, spans, packed, None, np.zeros(1, np.int64))
+        _, histograms = self._pass(rows, spans, packed, weights, None, np.zeros(1, np.int64))
         tree.start(params, self._exchange.split_root(params, crowding, histograms))
         while len((step := self._order.next_step(tree)).parents):
             splits = tree.splits.take(step.parents)
             level = tree.expand(step)
             built = level.built if len(level.built) else None
-            new_spans, histograms = self._pass(rows, spans.take(step.parents, 1), packed, splits, built)
+            new_spans, histograms = self._pass(rows, spans.take(step.parents, 1), packed, weights, splits, built)
             spans = np.concatenate([spans, new_spans], axis=1)
             if built is not None:
                 tree.record(level, self._exchange.split_level(level.rules, histograms))
@@ -107,7 +118,13 @@ class Grower:
             leaves.add_values(reached, values, own_margins)
 
     def _pass(
-        self, rows: Blocks, spans: Array, packed: Blocks, splits: Array | None, built: Array | None
+        self,
+        rows: Blocks,
+        spans: Array,
+        packed: Blocks,
+        weights: Blocks | None,
+        splits: Array | None,
+        built: Array | None,
     ) -> tuple[Array, Histograms]:
         """Go over the blocks once: apply any `splits` to the nodes, and make histograms of any that are `built`.
 
@@ -116,14 +133,15 @@ class Grower:
         new_spans = []
         histograms = _NO_HISTOGRAMS
         total = HistogramSum(len(built), self._mapper.bins) if built is not None and len(rows) > 1 else None
-        for cells, own_rows, own_spans, own_packed in zip(self._cells, rows, spans, packed, strict=True):
+        blocks = zip(self._cells, rows, spans, packed, weights or [None] * len(rows), strict=True)
+        for cells, own_rows, own_spans, own_packed, own_weights in blocks:
             if splits is not None:
                 with self._worker.phase("partition"):
                     own_spans = self._partition(cells, own_rows, own_spans, splits)
             new_spans.append(own_spans)
             if built is not None:
                 with self._worker.phase("histograms"):
-                    histograms = self._builder.build(cells, own_rows, own_spans.take(built, 0), own_packed)
+                    histograms = self._builder.build(cells, own_rows, own_spans.take(built, 0), own_packed, own_weights)
                     if total:
                         total.add(histograms)
         return np.array(new_spans), total.total() if total else histograms

@@ -8,6 +8,7 @@ from sparkps.jit import Array
 from sparkps.kernels.keys import resized
 from sparkps.learn.trees import grids
 from sparkps.learn.trees.bins import Bins, Cells
+from sparkps.learn.trees.fixed_point import COUNT, GRADIENT, HESSIAN
 from sparkps.learn.trees.pieces import HEAD_TOTALS, Histograms, bin_dtype, joined, merged
 from sparkps.learn.trees.threads import Threads
 
@@ -21,13 +22,31 @@ class HistogramBuilder:
         self._collectors = [_Collector(source, bins, 3 if counting else 2) for _ in range(threads.count)]
         self._threads = threads
 
-    def build(self, cells: Cells, rows: Array, spans: Array, packed: Array) -> Histograms:
-        """Return the histograms of the spans of `rows`. The next call may overwrite them."""
+    def build(self, cells: Cells, rows: Array, spans: Array, packed: Array, weights: Array | None = None) -> Histograms:
+        """Return the histograms of the spans of `rows`. The next call may overwrite them.
+
+        With `weights`, from 1 to 2^30, a second pass sums those as it would hessians, and they become the counts.
+        """
+        if weights is not None:
+            derivatives = _with_columns(self.build(cells, rows, spans, packed), {GRADIENT: GRADIENT, HESSIAN: HESSIAN})
+            return merged([derivatives, _with_columns(self.build(cells, rows, spans, weights), {COUNT: HESSIAN})])
 
         def collect(thread: int, own: Array) -> Histograms:
             return self._collectors[thread].collect(cells, rows, own, packed)
 
         return joined(self._threads.map_spans(spans, collect))
+
+
+def _with_columns(histograms: Histograms, sources: dict[int, int]) -> Histograms:
+    """Return a copy with all three columns, of which some come from these `sources`, and the others are 0."""
+    heads, bins, sums = histograms
+    new_heads = np.zeros((len(heads), HEAD_TOTALS + COUNT + 1), heads.dtype)
+    new_heads[:, :HEAD_TOTALS] = heads[:, :HEAD_TOTALS]
+    new_sums = np.zeros((len(sums), COUNT + 1), sums.dtype)
+    for column, source in sources.items():
+        new_heads[:, HEAD_TOTALS + column] = heads[:, HEAD_TOTALS + source]
+        new_sums[:, column] = sums[:, source]
+    return Histograms(new_heads, bins.copy(), new_sums)
 
 
 class HistogramSum:

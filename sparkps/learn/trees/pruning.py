@@ -1,4 +1,4 @@
-"""Removing the splits that fall short of MLlib's `minInfoGain` or `minWeightFractionPerNode`.
+"""Removing the splits that fall short of MLlib's `minInfoGain`.
 
 MLlib's gain is the fall in the variance of a tree's targets, weighted by the rows' weights. With G for a
 sum of weighted targets and W for a sum of weights, a split gains
@@ -23,18 +23,9 @@ _WEIGHT_UNIT = 2.0**-30  # Weights have a mean of 1, so those of 2^31 rows sum t
 _GRADIENT, _WEIGHT = range(2)  # the columns of the nodes' sums
 
 
-def prune(
-    worker: Worker,
-    tree: Tree,
-    rows: Blocks,
-    packed: Blocks,
-    weights: Iterable[Array],
-    least: float,
-    least_fraction: float,
-) -> Tree:
-    """Return the tree without the splits that fall short, and without all that lies below them.
+def prune(worker: Worker, tree: Tree, rows: Blocks, packed: Blocks, weights: Iterable[Array], least: float) -> Tree:
+    """Return the tree without the splits that gain less than `least`, and without all that lies below them.
 
-    A split must gain `least`, and leave `least_fraction` of the root's weight on each side.
     `least` is in squared units of the fixed-point gradients in `packed`. Empty `weights` stand for ones.
     """
     nodes = tree.nodes
@@ -49,8 +40,7 @@ def prune(
     left = nodes["left"][parents]
     right = left + 1
     gains = (mean[left] - mean[right]) ** 2 * weight[left] * weight[right] / weight[parents] ** 2
-    is_heavy = np.minimum(weight[left], weight[right]) >= least_fraction * weight[0]
-    return _with_splits(tree, parents, (gains >= least) & is_heavy)
+    return _with_splits(tree, parents, gains >= least)
 
 
 def _with_splits(tree: Tree, parents: Array, passed: Array) -> Tree:

@@ -54,3 +54,13 @@ def test_each_leaf_has_the_least_fraction_of_the_weight(weighted):
         sizes = np.bincount(reached, weights)
         assert len(sizes) >= 4
         assert 0.1 <= sizes.min() / sizes.sum() < 0.15
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 3, "memory": "20k", "batch_rows": 200, "threads": 2}])
+def test_equal_weights_change_nothing_about_the_least_fraction(options):
+    x, _, y = problem(2000)
+    estimator = GBTClassifier(maxIter=20, minWeightFractionPerNode=0.1)
+    weighted, _ = fit(estimator, x, y, np.full(2000, 3.0), **options)
+    assert weighted.scorer.nodes.tobytes() == fit(estimator, x, y)[0].scorer.nodes.tobytes()
+    sampled, _ = fit(estimator.setParams(samplingMethod="gradient", subsamplingRate=0.3), x, y, **options)
+    assert np.bincount(sampled.scorer.nodes["tree"]).min() > 5
