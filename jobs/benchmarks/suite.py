@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import chart
+import glm
 import growth
 import harness
 import linear
@@ -22,6 +23,7 @@ PARTS = {
     "clicks-transform": linear.clicks_transform,
     "folded": linear.folded,
     "dense-linear": linear.dense,
+    "glm": glm.families,
     "factors": linear.factors,
     "dense": trees.dense,
     "adult": trees.adult,

@@ -29,6 +29,9 @@ widened = numba_internals.vector_widened  # (vector) gives it as float64.
 add = numba_internals.vector_add
 subtract = numba_internals.vector_subtract
 multiply = numba_internals.vector_multiply
+divide = numba_internals.vector_divide
+minimum = numba_internals.vector_minimum
+maximum = numba_internals.vector_maximum
 multiply_add = numba_internals.vector_multiply_add  # (a, b, c) gives a · b + c, with the product rounded.
 horizontal_sum = numba_internals.vector_horizontal_sum  # (vector) gives the sum of its lanes.
 

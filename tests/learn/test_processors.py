@@ -14,12 +14,23 @@ import pytest
 from tests.support import every_fit
 from tests.support.paths import ROOT
 
-TRAINING = ["kernels", "learn/data", "learn/linear", "learn/trees", "learn/word2vec", "store/init.py"]
+TRAINING = [
+    "kernels",
+    "learn/data",
+    "learn/glm",
+    "learn/linear",
+    "learn/metrics.py",
+    "learn/trees",
+    "learn/word2vec",
+    "store/init.py",
+]
 BY_PROCESSOR = re.compile(
     r"(np|math)\.(exp|expm1|exp2|log|log1p|log2|log10|logaddexp|pow|power|sin|cos|tanh|dot|vdot|inner|matmul|einsum"
     r"|linalg)"
 )
 NOT_IN_A_MODEL = {
+    "learn/glm/covariance.py": {"@", "np.linalg"},  # standard errors
+    "learn/glm/statistics.py": {"np.log", "math.log"},  # the summary
     "learn/linear/scorer.py": {"@"},  # scoring
     "learn/linear/stochastic.py": {"math.log"},  # a limit for divergence
     "learn/word2vec/trainer.py": {"math.log"},  # likewise

@@ -16,6 +16,7 @@ from sparkps.ml import (
     GBTClassifier,
     GBTRanker,
     GBTRegressor,
+    GeneralizedLinearRegression,
     LinearRegression,
     LogisticRegression,
 )
@@ -68,6 +69,7 @@ def _supervised_fits():
         "trees, regression": (GBTRegressor(maxIter=4), dense, amount),
         "trees, tweedie": (GBTRegressor(maxIter=4, lossType="tweedie", maxLeaves=9, maxBins=8), table, grade),
         "trees, huber": (GBTRegressor(maxIter=4, lossType="huber"), dense, amount),
+        "glm": (GeneralizedLinearRegression(family="tweedie", variancePower=1.5, linkPower=0.0), table, grade),
         "ranker": (GBTRanker(maxIter=4), dense, grade),
     }
     for solver in ("adagrad", "ftrl", "adam", "sgd"):

@@ -5,11 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkps.jit import Array, kernel
-from sparkps.jit.numba_internals import vector_divide as divide
-from sparkps.jit.numba_internals import vector_maximum as maximum
-from sparkps.jit.numba_internals import vector_minimum as minimum
 from sparkps.kernels import elementary, simd
-from sparkps.kernels.simd import add, multiply, subtract
+from sparkps.kernels.simd import add, divide, maximum, minimum, multiply, subtract
 from sparkps.kernels.simd import broadcast_short as each
 from sparkps.kernels.simd import load_short as load
 from sparkps.kernels.simd import store_short as store

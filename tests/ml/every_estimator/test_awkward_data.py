@@ -41,7 +41,7 @@ def test_sparse_dense_and_arrays_give_one_model(spark, make):
     models = [make(featuresCol=name, numWorkers=1).fit(frame) for name in frame.columns[:4]]
     for name, model in zip(frame.columns, models, strict=False):
         # L-BFGS sums a dense row in another order.
-        exact = is_trees(make) or make().getSolver() != "lbfgs"
+        exact = is_trees(make) or make().getSolver() not in ("lbfgs", "irls")
         np.testing.assert_allclose(margins(model, x), margins(models[0], x), rtol=0, atol=0 if exact else 1e-9)
         scorer = models[0].copy().setFeaturesCol(name)
         if scorer.hasParam("rawPredictionCol"):
@@ -127,7 +127,7 @@ def users():
 def test_a_frequent_category_stands_out_among_a_million_and_new_ones_score_alike(users, make):
     if is_trees(make):
         estimator = make(maxIter=8, stepSize=0.5)
-    elif make().isSet("batchSize"):
+    elif make().hasParam("batchSize") and make().isSet("batchSize"):
         estimator = make(maxIter=3, batchSize=8000)
     else:
         estimator = make(maxIter=3)
