@@ -23,6 +23,7 @@ from sparkps.ml.params import Option, SupervisedParams, ignored
 from sparkps.ml.signatures import document_params
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark.data.udfs import batch_column
+from sparkps.spark.fit import Fit
 
 __all__ = ["GeneralizedLinearRegression", "GeneralizedLinearRegressionModel"]
 
@@ -134,6 +135,11 @@ class GeneralizedLinearRegression(_GeneralizedLinearRegressionParams, Supervised
             stopping=self._early_stopping(),
             seed=get("seed"),
         )
+
+    def _scheme(self, fit: Fit) -> str:
+        """Spare the shuffle where that keeps fits repeatable. The partitioning changes only the model's last bits."""
+        scheme = super()._scheme(fit)
+        return "coalesce" if scheme == "keep" and fit.coalesces_repeatably() and fit.may_coalesce() else scheme
 
     def _family(self) -> Family:
         """Return the family with its link. As MLlib does, warn of a Param that it doesn't read."""

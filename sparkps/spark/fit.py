@@ -22,7 +22,7 @@ from sparkps.learn.model_limit import ModelLimit
 from sparkps.learn.trainer import Resources, Trainer
 from sparkps.report.progress import Progress
 from sparkps.report.run_record import RunRecord
-from sparkps.spark.cluster.properties import cores_a_task
+from sparkps.spark.cluster.properties import cores_a_task, is_single_jvm
 from sparkps.spark.cluster.queries import in_task
 from sparkps.spark.cluster.sessions import is_frame
 from sparkps.spark.cluster.slots import Slots
@@ -100,6 +100,10 @@ class Fit:
             return True
         most = self._options.single_worker_max_bytes
         return self._survey.bytes(enough=most + 1) <= most
+
+    def coalesces_repeatably(self) -> bool:
+        """Say whether a `coalesce` always joins the same partitions. It goes by where they lie, so it needs one JVM."""
+        return isinstance(self._slots, Slots) and is_single_jvm(self._slots.capacity.master)
 
     def is_uneven(self) -> bool:
         """Say whether the rows must be shuffled, since whole partitions would give some worker far too many."""

@@ -29,6 +29,7 @@ from sparkps.learn.linear.names import merge_names
 from sparkps.learn.linear.normal import MAX_FEATURES
 from sparkps.learn.linear.objective import Objective
 from sparkps.learn.linear.reading import LabeledRows
+from sparkps.learn.linear.scaling import ByKey
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.metrics import metric_for
 from sparkps.learn.model_limit import NO_LIMIT, ModelLimit
@@ -37,6 +38,7 @@ from sparkps.learn.trainer import Resources, Training
 
 FINDINGS = "findings"  # the name of the `Findings` among the curves that `collect` returns
 _KEY_BYTES = 16  # of a key and its coefficient
+_LEAST_VARIANCE = 1e-10  # of a feature's mean square, without an intercept
 
 
 class Findings(NamedTuple):
@@ -94,6 +96,7 @@ class GLMTrainer:
             treatment = self._levels(worker, examples, keys)
             conditioned, bounds = self._without_outliers(worker, examples)
             features = replace(self.label_spec.features, width=stats.width, bounds=bounds)
+            self._require_spread(conditioned, keys)
             problem = self._problem(conditioned, keys, treatment)
             rows = pieces.share(worker, conditioned.examples.sections, keys)
 
@@ -172,6 +175,17 @@ class GLMTrainer:
         objective = Objective(0.0, 0.0, standardize=True, fit_intercept=self.fit_intercept, as_mllib=False)
         labels = reading.describe_labels(worker, rows.examples.sections)
         return outliers.find_bounds(worker, rows, objective.problem(rows, labels, 0.0, scaled=False))
+
+    def _require_spread(self, rows: Conditioned, keys: Array) -> None:
+        """Refuse an uncentred feature that rounding would merge with any others that add up to a constant."""
+        narrow, variances = rows.unusual.variances
+        mean_squares = ByKey.of(rows.ranges.keys, rows.ranges.spread**2).at(narrow, 0.0)
+        lost = narrow[(variances > 0) & (variances < _LEAST_VARIANCE * mean_squares)]
+        if len(lost) and len(keys) > 1:
+            raise DataError(
+                f"{self.label_spec.features.name(int(lost[0]))!r} varies too little about its mean for a fit without "
+                "an intercept; set fitIntercept=True, or subtract a constant from it"
+            )
 
     def _problem(self, rows: Conditioned, keys: Array, treatment: Levels) -> Problem:
         """Return what IRLS minimizes. As in MLlib, a vector's constant slot goes unused even without an intercept."""

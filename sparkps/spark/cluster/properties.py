@@ -79,7 +79,7 @@ class Capacity(NamedTuple):
         if local := re.match(r"local-cluster\[\s*(\d+)\s*,\s*(\d+)", master):
             cores = cores or int(local[2])
             most_cores = min(most_cores or UNLIMITED, int(local[1]) * int(local[2]))
-        dynamic = not _is_single_jvm(master) and is_true(spark, "spark.dynamicAllocation.enabled")
+        dynamic = not is_single_jvm(master) and is_true(spark, "spark.dynamicAllocation.enabled")
         autoscaling = (property_of(spark, f"{_DATABRICKS}clusterScalingType") or "").lower() == "autoscaling"
         if dynamic:
             limited_by = "spark.dynamicAllocation.maxExecutors"
@@ -99,7 +99,7 @@ class Capacity(NamedTuple):
     @property
     def single_jvm(self) -> bool:
         """Whether the driver's JVM runs the tasks."""
-        return _is_single_jvm(self.master)
+        return is_single_jvm(self.master)
 
     def slots(self, seen_per_executor: int = 0) -> int:
         """Return the slots that the cluster has promised or may grow to, or 0 if its properties don't say."""
@@ -117,7 +117,7 @@ class Capacity(NamedTuple):
 def executor_memory(spark: SparkSession) -> ExecutorMemory:
     """Return how an executor's memory is divided."""
     master = property_of(spark, "spark.master") or ""
-    heap = bytes_of(spark, "spark.driver.memory" if _is_single_jvm(master) else "spark.executor.memory", "1g")
+    heap = bytes_of(spark, "spark.driver.memory" if is_single_jvm(master) else "spark.executor.memory", "1g")
     off_heap = bytes_of(spark, "spark.memory.offHeap.size", "0", "b") * is_true(spark, "spark.memory.offHeap.enabled")
     cores = int(property_of(spark, "spark.executor.cores") or 0) or None
     if local := re.fullmatch(r"local(?:\[(\d+).*)?", master):
@@ -131,9 +131,10 @@ def executor_memory(spark: SparkSession) -> ExecutorMemory:
         beside_jvm = overhead + bytes_of(spark, "spark.executor.pyspark.memory", "0")
     encrypts_disk = is_true(spark, "spark.io.encryption.enabled")
     return ExecutorMemory(
-        heap + off_heap, beside_jvm, cores, float(cores_a_task(spark)), encrypts_disk, _is_single_jvm(master)
+        heap + off_heap, beside_jvm, cores, float(cores_a_task(spark)), encrypts_disk, is_single_jvm(master)
     )
 
 
-def _is_single_jvm(master: str) -> bool:
+def is_single_jvm(master: str) -> bool:
+    """Say whether a master runs its tasks in the driver's own JVM."""
     return master == "local" or master.startswith("local[")

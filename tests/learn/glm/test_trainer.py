@@ -154,3 +154,11 @@ def test_a_model_beyond_the_drivers_limit_is_refused(monkeypatch):
     monkeypatch.setattr(sparkless, "Resources", lambda threads: Resources(threads, ModelLimit(40, None, True)))
     with pytest.raises(ps.LimitError, match=r"48 bytes on the driver.*maxModelBytes"):
         fit(GLR(), *rows_for(POISSON)[:2])
+
+
+def test_a_column_that_rounding_would_merge_with_a_constant_needs_an_intercept():
+    seconds = np.arange(1000.0) % 200
+    table = pd.DataFrame({"one": 1.0, "time": 1.7e9 + seconds})
+    with pytest.raises(ps.DataError, match="'time' varies too little about its mean"):
+        fit(GLR(fitIntercept=False), table, seconds)
+    np.testing.assert_allclose(fit(GLR(), table, seconds)[0].predict(table), seconds, atol=1e-4)
