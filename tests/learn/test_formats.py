@@ -141,6 +141,15 @@ def test_models_of_format_3_still_open(kind, method):
     np.testing.assert_allclose(scores, recorded["scores"][kind], atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["claims", "calibrated", "glm", "huber"])
+def test_models_with_additions_to_format_3_still_open(kind):
+    """Between them, they have an offset, a link, groupings, a missing value, a calibration, a family and a scale."""
+    recorded = json.loads((SAVED / "format-3/additions.json").read_text())
+    predictor = ps.load(SAVED / "format-3" / kind)
+    for method, expected in recorded["scores"][kind].items():
+        np.testing.assert_allclose(getattr(predictor, method)(recorded["rows"]), expected, atol=1e-9)
+
+
 def test_the_manual_names_every_field_that_a_save_writes():
     manual = (SAVED.parents[1] / "docs/formats.md").read_text()
     for saved in (SAVED / "format-3").glob("*/model.json"):

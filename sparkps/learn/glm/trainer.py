@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +95,10 @@ class GLMTrainer:
             keys = pieces.all_keys(worker, examples.each_rows())
             self._check_size(worker, keys, examples.names)
             treatment = self._levels(worker, examples, keys)
-            conditioned, bounds = self._without_outliers(worker, examples)
+            in_coordinates = partial(condition, worker, features=self.label_spec.features, centre=self.fit_intercept)
+            conditioned, bounds = outliers.condition_without(
+                examples, in_coordinates, partial(self._outlier_bounds, worker)
+            )
             features = replace(self.label_spec.features, width=stats.width, bounds=bounds)
             self._require_spread(conditioned, keys)
             problem = self._problem(conditioned, keys, treatment)
@@ -150,20 +154,6 @@ class GLMTrainer:
             return Levels()
         shrink = self.reg_param is None
         return levels.treat(worker, examples, keys, self.family, shrink=shrink, fit_intercept=self.fit_intercept)
-
-    def _without_outliers(self, worker: Worker, examples: LabeledRows) -> tuple[Conditioned, outliers.Bounds]:
-        """Use the rows up. Return them in the solver's coordinates, and the bounds beyond which a number is missing."""
-        features = self.label_spec.features
-        rows = condition(worker, examples, features, self.fit_intercept)
-        bounds = self._outlier_bounds(worker, rows)
-        if bounds:
-            rows.examples.sections.clear()
-            cleaned = examples.sections.map(lambda own: own._replace(rows=outliers.as_missing(own.rows, bounds)))
-            examples = examples._replace(sections=cleaned)
-            rows = condition(worker, examples, features, self.fit_intercept)
-        if rows.examples.sections is not examples.sections:
-            examples.sections.clear()
-        return rows, bounds
 
     def _outlier_bounds(self, worker: Worker, rows: Conditioned) -> outliers.Bounds:
         """Return bounds for the raw columns whose far values contradict a least-squares fit of the label."""

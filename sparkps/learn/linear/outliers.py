@@ -8,6 +8,7 @@ A column gets bounds, beyond which its values count as missing, only if all of t
   a tenth of its size, or more.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from sparkps.learn.linear.conditioning import Conditioned, Coordinates
 from sparkps.learn.linear.losses import LinearLoss
 from sparkps.learn.linear.pilot import PilotSample
 from sparkps.learn.linear.problem import Problem, UnusualKeys
-from sparkps.learn.linear.reading import Bounds, Section
+from sparkps.learn.linear.reading import Bounds, LabeledRows, Section
 from sparkps.learn.linear.scaling import ByKey, rows_of_entries
 
 _GROSS = 40.0  # in multiples of the distance at which a value is far
@@ -74,6 +75,22 @@ def _in_users_values(coordinates: Coordinates, columns: Array, limits: Array) ->
     lows = (centres - limits) * magnitudes
     highs = (centres + limits) * magnitudes
     return {int(column): (float(low), float(high)) for column, low, high in zip(columns, lows, highs, strict=True)}
+
+
+def condition_without(
+    examples: LabeledRows, condition: Callable[[LabeledRows], Conditioned], bounds_of: Callable[[Conditioned], Bounds]
+) -> tuple[Conditioned, Bounds]:
+    """Use the rows up. Return them in the solver's coordinates, and the bounds beyond which a number is missing."""
+    rows = condition(examples)
+    bounds = bounds_of(rows)
+    if bounds:
+        rows.examples.sections.clear()
+        cleaned = examples.sections.map(lambda own: own._replace(rows=as_missing(own.rows, bounds)))
+        examples = examples._replace(sections=cleaned)
+        rows = condition(examples)
+    if rows.examples.sections is not examples.sections:
+        examples.sections.clear()
+    return rows, bounds
 
 
 def as_missing(rows: Rows, bounds: Bounds) -> Rows:

@@ -110,7 +110,9 @@ class LinearTrainer:
             names = examples.names
             metric = metric_for(self.stopping.metric, stats) if self.stopping.metric else None
             examples, labels = self._with_labels_described(worker, examples)
-            rows, bounds = self._without_outliers(worker, examples, labels)
+            rows, bounds = outliers.condition_without(
+                examples, partial(self._conditioned, worker), partial(self._outlier_bounds, worker, labels=labels)
+            )
             examples = rows.examples
             bounds = examples.id_columns | bounds
             plan = self._plan(worker, rows, labels)
@@ -216,21 +218,6 @@ class LinearTrainer:
         if model_spec.loss.fits_scale:
             labels = robust_labels.robust(worker, examples, labels)
         return examples, labels
-
-    def _without_outliers(
-        self, worker: Worker, examples: LabeledRows, labels: LabelStats
-    ) -> tuple[Conditioned, Bounds]:
-        """Use the rows up. Return them in the solver's coordinates, and the bounds beyond which a number is missing."""
-        rows = self._conditioned(worker, examples)
-        bounds = self._outlier_bounds(worker, rows, labels)
-        if bounds:
-            rows.examples.sections.clear()
-            cleaned = examples.sections.map(lambda own: own._replace(rows=outliers.as_missing(own.rows, bounds)))
-            examples = examples._replace(sections=cleaned)
-            rows = self._conditioned(worker, examples)
-        if rows.examples.sections is not examples.sections:
-            examples.sections.clear()
-        return rows, bounds
 
     def _conditioned(self, worker: Worker, examples: LabeledRows) -> Conditioned:
         """Return the rows in the coordinates that all workers agree on."""
