@@ -118,6 +118,12 @@ class GeneralizedLinearRegressionSummary(Evaluation):
         inputs = LabelColumns.of(self._fitted, rows).select(rows) | {"margin": margins}
         return rows.select(batch_column(residuals, inputs, "double").alias(f"{residualsType}Residuals"))
 
+    @cached_property
+    def devianceResiduals(self) -> list[float]:
+        """The least and the greatest of `residuals("deviance")`."""
+        (bounds,) = self.residuals().select(F.min("devianceResiduals"), F.max("devianceResiduals")).collect()
+        return list(bounds)
+
     @property
     def _family(self) -> Family:
         return self._fitted.trained.scorer.family

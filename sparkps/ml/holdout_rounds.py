@@ -62,6 +62,7 @@ def _best_rounds(model: Any) -> int | None:
         return getattr(model.get_booster(), "best_iteration", -1) + 1 or None
     if getattr(model, "hasSummary", False):
         best = getattr(model.summary, "bestIteration", None)
-        # Where the last round was best, nothing overfit. A solver may need more rounds to converge on more rows.
-        return None if best == getattr(model.summary, "totalIterations", None) else best
+        # A fit that nothing stopped keeps its own limit, since a solver may need more rounds on more rows.
+        ran_to_end = best == getattr(model.summary, "totalIterations", None)
+        return None if ran_to_end or getattr(model.summary, "converged", False) else best
     return getattr(model, "getNumTrees", None)

@@ -52,7 +52,7 @@ class Problem:
     levels: Levels
     units: Array  # by which each key's values were divided, and last 1
     constants: Array  # which keys get no coefficient if they are constant
-    least_dispersion: float  # in the units of the rows' weights
+    dispersion: float | None  # in the units of the rows' weights, if the family fixes it
 
 
 class Progress(NamedTuple):
@@ -192,7 +192,7 @@ class IRLS:
         rank = float(free.sum())
         shrinkage = []
         residual_rows = max(self._rows.size - progress.rank, 1.0)
-        dispersion = max(point.sums.pearson / residual_rows, self._problem.least_dispersion)
+        dispersion = self._problem.dispersion or point.sums.pearson / residual_rows
         for group in self._problem.levels.shrunk:
             own = group.positions[free[group.positions]]
             if not (len(own) and dispersion > 0):

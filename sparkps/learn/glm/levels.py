@@ -92,7 +92,7 @@ def _count(worker: Worker, sections: Iterable[Section], keys: Array, family: Fam
         np.add.at(squares, positions, values * values)
         every = np.ones(len(lengths), bool)
         for own, counted in zip(counts, [every, *family.events(section.labels)], strict=True):
-            np.add.at(own, positions[np.repeat(counted, lengths)], 1)
+            np.add.at(own, positions[np.repeat(counted, lengths) & (values != 0)], 1)
             own[-1] += counted.sum()
     counts = worker.all_reduce(counts)
     events = counts[1:].min(axis=0)

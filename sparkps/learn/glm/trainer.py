@@ -164,7 +164,8 @@ class GLMTrainer:
             rows = rows._replace(examples=rows.examples._replace(sections=sections))
         objective = Objective(0.0, 0.0, standardize=True, fit_intercept=self.fit_intercept, as_mllib=False)
         labels = reading.describe_labels(worker, rows.examples.sections)
-        return outliers.find_bounds(worker, rows, objective.problem(rows, labels, 0.0, scaled=False))
+        problem = objective.problem(rows, labels, 0.0, scaled=False)
+        return outliers.find_bounds(worker, rows, problem, noisy=not self.family.is_least_squares)
 
     def _require_spread(self, rows: Conditioned, keys: Array) -> None:
         """Refuse an uncentred feature that rounding would merge with any others that add up to a constant."""
@@ -181,10 +182,10 @@ class GLMTrainer:
         """Return what IRLS minimizes. As in MLlib, a vector's constant slot goes unused even without an intercept."""
         drops_constants = self.fit_intercept or self.label_spec.features.vector is not None
         constants = drops_constants & (rows.unusual.variances.at(keys, np.zeros(len(keys))) == 0)
-        least_dispersion = 0.0 if self.family.has_dispersion else min(1.0, 1 / rows.examples.stats.mean_weight)
+        dispersion = None if self.family.has_dispersion else min(1.0, 1 / rows.examples.stats.mean_weight)
         units = np.append(rows.coordinates.magnitudes.at(keys, np.ones(len(keys))), 1.0)
         reg_param = self.reg_param or 0.0
-        return Problem(self.family, self.fit_intercept, reg_param, treatment, units, constants, least_dispersion)
+        return Problem(self.family, self.fit_intercept, reg_param, treatment, units, constants, dispersion)
 
     def _for_user(self, coordinates: Coordinates, keys: Array, values: Array) -> LinearScorer:
         """Return the model in the user's units. A vector's slots that have no coefficient are left out."""

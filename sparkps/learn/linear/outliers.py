@@ -28,6 +28,7 @@ from sparkps.learn.linear.scaling import ByKey, rows_of_entries
 _GROSS = 40.0  # in multiples of the distance at which a value is far
 _ISOLATED = 0.001  # of the rows
 _ERRORS = 5.0  # standard errors of the slope
+_NOISY_ERRORS = 1.0
 _SLOPE_FRACTION = 0.1  # A smaller change of the slope is no contradiction, however sure it is.
 _HARM = 0.002  # nor is one whose square, over the slope's variance, is below this for each row
 _WRONG = 10.0  # a log loss, above which a row is clearly classed wrongly
@@ -36,8 +37,11 @@ _ITERATIONS = 100
 _GREATEST = 1e100  # a gross value's size in the sample, so that its square is finite
 
 
-def find_bounds(worker: Worker, rows: Conditioned, problem: Problem) -> Bounds:
-    """Return the bounds of the raw columns that need any. `problem` is that of a linear model."""
+def find_bounds(worker: Worker, rows: Conditioned, problem: Problem, noisy: bool = False) -> Bounds:
+    """Return the bounds of the raw columns that need any. `problem` is that of a linear model.
+
+    With `noisy` labels, such as claims, a column matters though it explains little, so less evidence is enough.
+    """
     ranges = rows.ranges
     examples = rows.examples
     width = rows.coordinates.raw_columns
@@ -60,7 +64,7 @@ def find_bounds(worker: Worker, rows: Conditioned, problem: Problem) -> Bounds:
         suspect[np.flatnonzero(section.far)[rows_of_entries(far, _gross_entries(far, limits))]] = True
         return suspect
 
-    columns = pilot.on_sample(worker, examples, problem, suspects, partial(_contradicted, problem, limits))
+    columns = pilot.on_sample(worker, examples, problem, suspects, partial(_contradicted, problem, limits, noisy))
     return _in_users_values(rows.coordinates, columns, limits.at(columns, 0.0))
 
 
@@ -119,7 +123,7 @@ def _with_zeros(rows: Rows, key: int) -> Rows:
     return Rows(offsets, np.insert(rows.keys, starts, key), np.insert(rows.values, starts, 0))
 
 
-def _contradicted(problem: Problem, limits: ByKey, sample: PilotSample) -> Array:
+def _contradicted(problem: Problem, limits: ByKey, noisy: bool, sample: PilotSample) -> Array:
     """Return the columns whose gross values, in the sample's far rows, a fit on its other rows contradicts."""
     batch = pilot.with_common_keys(sample.batch, limits.keys)
     keys = batch.keys[batch.rows.keys]
@@ -140,7 +144,7 @@ def _contradicted(problem: Problem, limits: ByKey, sample: PilotSample) -> Array
     if spec.loss.fits_scale:  # Wild labels, which such a fit resists, mustn't count as noise.
         deviation = _DEVIATIONS_A_MEDIAN * np.median(np.abs(margins[:, 0] - batch.labels))
         noise = deviation * deviation
-    enough = max(_ERRORS**2, _HARM * problem.weight) * noise
+    enough = noise * (_NOISY_ERRORS**2 if noisy else max(_ERRORS**2, _HARM * problem.weight))
     found = []
     for index in np.flatnonzero(np.isin(batch.keys, limits.keys)):
         entries = np.flatnonzero((batch.rows.keys == index) & (np.abs(values) > 1))

@@ -72,3 +72,35 @@ def test_motor_claims_are_predicted_about_as_well_as_by_boosted_trees(data, labe
     predictor, _ = fit(GLR(family="tweedie", **params), table[~test], claims[label][~test], offsets=offsets[~test])
     predictions = predictor.predict(table.assign(offset=offsets)[test])
     assert mean_tweedie_deviance(claims[label][test], predictions, power=params["variancePower"]) < bound
+
+
+def test_grouped_rows_keep_the_rates_of_their_levels():
+    table = pd.DataFrame({"area": list("aabb")})
+    predictor, _ = fit(GLR(family="binomial"), table, [1, 0, 1, 0], np.array([1e4, 9e4, 2e4, 8e4]))
+    np.testing.assert_allclose(predictor.predict({"area": ["a", "b"]}), [0.1, 0.2], rtol=0.01)
+    counts = 100 * 2.0 ** np.arange(5)
+    table = pd.DataFrame({"area": list("abcde")})
+    np.testing.assert_allclose(fit(GLR(family="poisson"), table, counts)[0].predict(table), counts, rtol=0.03)
+
+
+def test_a_claim_in_a_tiny_exposure_and_a_flag_with_nulls_harm_no_rate(policies):
+    table, claims = policies
+    offsets = np.zeros(ROWS)
+    offsets[claims.argmax()] = np.log(1e-6)
+    table.loc[7, "area"] = "rare"
+    table["flag"] = np.where(table.index % 10 == 9, np.nan, table.index.isin(np.flatnonzero(claims == 0)[:5]))
+    predictor, history = fit(GLR(family="poisson"), table, claims, offsets=offsets)
+    assert history[FINDINGS].outcome == irls.CONVERGED
+    new = {"area": list("abcb"), "age": [40] * 4, "flag": [0, 0, 0, 1], "offset": [0] * 4}
+    np.testing.assert_allclose(predictor.predict(new)[:3], [0.1, 0.2, 0.4], rtol=0.1)
+    assert predictor.predict(new)[3] > 0.03
+
+
+@pytest.mark.parametrize("slip", [5e7, -5e7])
+def test_one_gross_value_costs_noisy_amounts_no_column(data, slip):
+    claims = pd.read_parquet(data / "motor_claims/claims.parquet")
+    table = claims[["ageph"]].astype(float)
+    table.loc[3, "ageph"] = slip
+    predictor, _ = fit(GLR(family="tweedie", variancePower=1.5, linkPower=0.0), table, claims.amount)
+    young, old = predictor.predict({"ageph": [20, 80]})
+    assert young > 2.5 * old
