@@ -107,6 +107,22 @@ def _rmse(worker: Worker, blocks: Iterable[Scored], classes: int) -> float:
     return math.sqrt(_mean(_squared_errors, worker, blocks, classes))
 
 
+def _r2(worker: Worker, blocks: Iterable[Scored], classes: int) -> float:
+    held = worker.memory.hold(blocks)
+    mean = 0.0
+    for _ in range(2):  # Sums are of float32, so a second pass corrects the first.
+        mean += weighted_means(worker, held, lambda block, mean=mean: [block.labels - mean], 1)[0]  # type: ignore[misc]
+
+    def squares(block: Scored) -> list[Array]:
+        return [_squared_errors(block.scores, block.labels), (block.labels - mean) ** 2]
+
+    error, variance = weighted_means(worker, held, squares, 2)
+    held.clear()
+    if not variance:
+        raise DataError("the validation rows have only one label, so evalMetric has no r2 to measure")
+    return float(1 - error / variance)
+
+
 def _chosen(margins: Array) -> Array:
     return (margins[0] > 0).astype(np.int64) if len(margins) == 1 else margins.argmax(axis=0)
 
@@ -176,5 +192,6 @@ METRICS = {
     "f1": Metric(_f1, _CLASSES, True),
     "rmse": Metric(_rmse, _REGRESSION, False, 1),
     "mse": Metric(partial(_mean, _squared_errors), _REGRESSION, False, 2),
+    "r2": Metric(_r2, _REGRESSION, True),
     "mae": Metric(partial(_mean, _absolute_errors), _REGRESSION, False, 1),
 }

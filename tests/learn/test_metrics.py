@@ -34,11 +34,12 @@ def weighted_f1(y, predictions, sample_weight):
         ("f1", THREE, "predict", weighted_f1, max),
         ("rmse", 1e25 * (MARGIN + Y), "predict", metrics.root_mean_squared_error, min),
         ("mse", MARGIN + Y, "predict", metrics.mean_squared_error, min),
+        ("r2", 1e9 + MARGIN + Y, "predict", metrics.r2_score, max),
         ("mae", MARGIN + Y, "predict", metrics.mean_absolute_error, min),
     ],
 )
 def test_a_metric_chooses_the_round_that_the_model_keeps(name, y, method, expected, best):
-    kind = GBTRegressor if name in ("rmse", "mse", "mae") else GBTClassifier
+    kind = GBTRegressor if name in ("rmse", "mse", "r2", "mae") else GBTClassifier
     estimator = kind(evalMetric=name.upper(), stepSize=1.0, earlyStoppingRounds=2)
     predictor, history = fit(estimator, X, y, WEIGHTS, HELD, workers=2)
     curve = history[f"validation {name}"]

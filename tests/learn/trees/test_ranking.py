@@ -10,6 +10,7 @@ import sparkps as ps
 from sparkps.learn.trees import lambdas
 from sparkps.learn.trees.ranking import with_whole_groups
 from sparkps.ml import GBTRanker, GBTRegressor
+from tests.support.disturbances import count_exchanges
 from tests.support.sparkless import fit
 
 
@@ -122,3 +123,25 @@ def test_the_public_queries_reach_lightgbms_ndcg(data):
     train, test = (pd.read_parquet(data / f"ranking/{name}.parquet") for name in ("train", "test"))
     predictor, _ = fit(GBTRanker(), np.stack(train.features), train.label, groups=pd.factorize(train["query"])[0])
     assert ndcg(predictor.predict(np.stack(test.features)), test.label.to_numpy(), test["query"].to_numpy()) > 0.743
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [GBTRanker(), GBTRegressor(lossType="tweedie", evalMetric="mae"), GBTRegressor(lossType="huber")],
+    ids=["ranker", "tweedie", "huber"],
+)
+def test_a_fit_with_offsets_that_loses_a_worker_gives_the_undisturbed_trees(estimator, monkeypatch):
+    x, y, groups = queries(1000)
+    options = {"offsets": x[:, 0] / 5, "validation": groups % 4 == 0, "workers": 2}
+    options["groups"] = groups if estimator.hasParam("groupCol") else None
+
+    def result():
+        predictor, history = fit(estimator.setParams(maxIter=6, maxDepth=3), x, y, **options)
+        return predictor.scorer.nodes.tobytes(), history
+
+    counter = count_exchanges(monkeypatch)
+    expected = result()
+    total = counter.count
+    counter.count, counter.cuts = 0, (3 * total // 4,)
+    assert result() == expected
+    assert total < counter.count < 1.75 * total  # The committed rounds were replayed, and not grown again.
