@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.calibration import CalibrationDisplay
-from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import PartialDependenceDisplay, partial_dependence, permutation_importance
 
 import sparkps as ps
@@ -102,5 +101,7 @@ def test_a_predictor_imports_no_scikit_learn():
 
 def test_a_frozen_predictor_has_its_classes_in_the_order_of_its_probabilities():
     x = np.arange(200.0)[:, None] % 2
-    frozen = FrozenEstimator(sparkless.fit(GBTClassifier(maxIter=5), x, 1 + x[:, 0])[0])
+    frozen = pytest.importorskip("sklearn.frozen").FrozenEstimator(
+        sparkless.fit(GBTClassifier(maxIter=5), x, 1 + x[:, 0])[0]
+    )
     assert frozen.classes_[frozen.predict_proba(x[:2]).argmax(axis=1)].tolist() == [1, 2]

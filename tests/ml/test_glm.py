@@ -10,7 +10,7 @@ from pyspark.ml.functions import array_to_vector
 
 import sparkps as ps
 from sparkps.ml import GeneralizedLinearRegression, GeneralizedLinearRegressionModel
-from tests.learn.glm.examples import CASES, name_of, rows_for
+from tests.learn.glm.examples import name_of, rows_for
 from tests.support.guides import run_examples
 
 FIGURES = [
@@ -27,10 +27,13 @@ FIGURES = [
 ]
 FULL = {"weightCol": "w", "offsetCol": "o"}
 QUICK = {"family": "gamma", "link": "log", "regParam": 0.1, **FULL}
+# A Spark case for each family. The trainer's own tests go through all links.
 OTHERS = [
-    *({**params, **FULL} for params in CASES),
-    *({**params, "regParam": 0.3} for params in CASES),
-    *({"family": family, "fitIntercept": False, **FULL} for family in ("gaussian", "binomial", "poisson")),
+    {"family": "gaussian", "regParam": 0.3},
+    {"family": "gaussian", "link": "log", **FULL},
+    {"family": "binomial", "link": "probit", **FULL},
+    {"family": "poisson", "fitIntercept": False, **FULL},
+    {"family": "tweedie", "variancePower": 1.5, **FULL},
 ]
 
 

@@ -57,7 +57,7 @@ def test_early_stopping_on_the_same_column_sets_the_rounds_of_the_refit(spark, c
     assert (trees.getValidationIndicatorCol(), trees.getMaxIter()) == (column, 30)
 
 
-@pytest.mark.slow
+@pytest.mark.cluster
 def test_sparks_own_estimator_is_tuned_and_saved_inside_a_pipeline(spark, tmp_path):
     rows = days(spark, "if(id < 80, id, 60)")
     trees = regression.GBTRegressor(validationIndicatorCol="recent", maxIter=4)

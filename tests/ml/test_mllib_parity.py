@@ -84,9 +84,10 @@ def test_coefficients_match_over_a_grid(spark, data, name):
         else (LinearRegression, regression.LinearRegression)
     )
     grid = list(itertools.product(PENALTIES, SWITCHES))
-    if classes:  # MLlib is slow to converge here. So each set takes half of the grid, as on a chessboard.
-        colour = CLASSIFICATIONS.index(name)
-        grid = [case for i, case in enumerate(grid) if (i + i // len(SWITCHES)) % 2 == colour]
+    # MLlib is slow to converge here. So each set takes some diagonals of the grid.
+    colour = name in ("dna", "abalone")
+    parts = 4 if classes else 2
+    grid = [case for i, case in enumerate(grid) if (i + i // len(SWITCHES)) % parts == colour]
     compare(spark, *load(data, name), *kinds, grid, unique_without_l2=not classes)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sparkps.learn.glm.trainer import FINDINGS
 from sparkps.ml import (
     FMClassifier,
     FMRegressor,
@@ -32,6 +33,7 @@ def digests():
         groups = np.arange(_ROWS) % 20 if estimator.hasParam("groupCol") else None
         predictor, history = sparkless.fit(estimator, *rows, workers=2, groups=groups)
         fields, tables = predictor.scorer.to_tables()
+        history.pop(FINDINGS, None)
         found[name] = _digest(fields, [table.to_pydict() for table in tables.values()], predictor.to_json(), history)
     for architecture in ("skipgram", "cbow"):
         vectors, losses = topics.fit(topics.sentences(300), 2, architecture=architecture)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 
+import pandas as pd
 import pytest
 
 from tests.support.paths import ROOT
@@ -33,6 +34,10 @@ def _await(condition, log):
     while not condition():
         assert time.monotonic() < deadline, log.read_text()[-3000:]
         time.sleep(0.2)
+
+
+def movielens():
+    return pd.read_pickle(_require("movielens"), compression="xz")
 
 
 def _require(name):
