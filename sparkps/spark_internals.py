@@ -7,6 +7,8 @@ needs a classic session, since a Spark Connect client has no JVM.
 
 from __future__ import annotations
 
+import inspect
+import io
 import os
 import subprocess
 import sys
@@ -116,6 +118,17 @@ def first_task_failure(context: SparkContext, tag: str) -> str | None:
                 return str(task.errorMessage().get())
     except (Py4JError, ValueError):  # Spark has forgotten the job, or never started it.
         pass
+    return None
+
+
+def task_input_stream() -> io.BufferedReader | None:
+    """Return the stream from the JVM of the task that this thread runs. None unless PySpark's daemon forked it."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "pyspark.worker" and frame.f_code.co_name == "main":
+            stream = frame.f_locals.get("infile")
+            return stream if isinstance(stream, io.BufferedReader) else None
+        frame = frame.f_back
     return None
 
 

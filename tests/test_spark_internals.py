@@ -51,6 +51,14 @@ def test_a_running_classic_session_is_described(spark):
     assert {"spark.master", "spark.sparkps.progress"} <= set(internals.set_property_names(spark))
 
 
+def test_a_task_has_a_stream_from_the_jvm_and_the_driver_has_none(spark):
+    def has_stream(_):
+        return internals.task_input_stream() is not None
+
+    assert spark.sparkContext.parallelize([0], 1).map(has_stream).collect() == [True]
+    assert not has_stream(0)
+
+
 def test_a_subclass_of_connects_session_is_connects():
     session = type("SparkSession", (), {"__module__": "pyspark.sql.connect.session"})
     assert internals.is_connect(type("ManagedSession", (session,), {})())

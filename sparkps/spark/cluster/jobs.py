@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from sparkps import spark_internals
-from sparkps.errors import ArgumentError, LostError, PackageError
-from sparkps.spark.cluster import package_reports
+from sparkps.errors import ArgumentError, PackageError
+from sparkps.spark.cluster import package_reports, task_input
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 TaskFunction = Callable[[int, int, Iterator[Any]], Any]  # of a partition's index, the number of them, and its batches
 _PARTITIONS = "sparkps.partitions"  # a local property of the job
 _CANCEL_SECONDS = 10.0
-_DRAIN_SECONDS = 0.1  # for reading what a task's function has left of its input
 
 
 class Job:
@@ -150,9 +149,9 @@ def on_partitions(data: DataFrame | RDD[Any], function: TaskFunction) -> dict[in
         assert context is not None
         index = context.partitionId()
         count = int(context.getLocalProperty(_PARTITIONS) or 0)
-        result = function(index, count, _detecting_loss(batches, index, of_frame))
+        result = function(index, count, task_input.detecting_loss(batches, index, of_frame))
         pickled = cloudpickle.dumps((index, result))
-        _drain(batches)
+        task_input.drain(batches)
         return bytes(pickled)
 
     def on_elements(elements: Iterator[Any]) -> list[tuple[bytes]]:
@@ -169,28 +168,3 @@ def on_partitions(data: DataFrame | RDD[Any], function: TaskFunction) -> dict[in
     # Adaptive execution settles the number only here, by running the shuffles that the job then reads.
     rdd.context.setLocalProperty(_PARTITIONS, str(rdd.getNumPartitions()))
     return dict(pickle.loads(pickled) for (pickled,) in rdd.collect())
-
-
-def _drain(batches: Iterator[Any]) -> None:
-    """Read the rest of a task's input, if that is quick.
-
-    Spark reuses a Python process, with its imports and kernels, only if the task has read its input to the end.
-    """
-    deadline = time.monotonic() + _DRAIN_SECONDS
-    for _ in batches:
-        if time.monotonic() > deadline:
-            break
-
-
-def _detecting_loss(batches: Iterator[Any], index: int, of_frame: bool) -> Iterator[Any]:
-    """Yield the batches, and raise a `LostError` if they break off, since only Spark knows why.
-
-    An RDD's own functions run in this process, though, so their errors pass as they are.
-    """
-    try:
-        for batch in batches:  # noqa: UP028 (`yield from` would close the input)
-            yield batch
-    except Exception as error:
-        if of_frame or isinstance(error, EOFError | ConnectionError):
-            raise LostError(f"the input of partition {index} broke off ({type(error).__name__})") from error
-        raise

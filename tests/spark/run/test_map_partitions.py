@@ -1,6 +1,7 @@
 """`map_partitions` and pickled handles in real Spark tasks. Functions are nested, so that they pickle by value."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -84,3 +85,22 @@ def test_a_retry_gets_the_staging_capacity_of_the_attempt_that_failed(spark):
         table = store.array("a", 6_000_000)
         store.map_partitions(spark.sparkContext.parallelize([0], 1), push)
         assert table.sum() == 6_000_000
+
+
+def test_a_partition_whose_query_fails_midway_pushes_nothing(spark, tmp_path):
+    def count(worker, batches):
+        rows = sum(batch.num_rows for batch in batches)
+        (tmp_path / str(rows)).touch()
+        worker.table("n").push(np.array([rows]))
+
+    # During the pause the function catches up, so that the input breaks off between two batches.
+    pause = "case when id = 200000 then java_method('java.lang.Thread', 'sleep', 1500L) end as pause"
+    rows = spark.range(201_000, numPartitions=1).selectExpr("id", pause)
+    with ps.ParameterStore(spark) as store:
+        table = store.array("n", 1, dtype="int64")
+        store.map_partitions(spark.range(5, numPartitions=1), count)
+        with pytest.raises(ps.WorkerError, match="a bad row"):
+            store.map_partitions(rows.where("assert_true(id < 200500, 'a bad row') is null"), count)
+        time.sleep(1)  # The function outlives its task.
+        assert [file.name for file in tmp_path.iterdir()] == ["5"]
+        assert table.pull().tolist() == [5]
