@@ -12,9 +12,10 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 os.environ["PYTHONPATH"] = str(ROOT)
 os.environ["SPARK_CONF_DIR"] = str(ROOT / "conf")
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-# On small data, the optimizing compiler costs more than it saves.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# On small data, the optimizing compiler costs more than it saves. Verifying Spark's classes takes a sixth of a start.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 os.environ["SPARK_SUBMIT_OPTS"] = QUICK_JVM
+QUICK_DAEMON = "tests.support.preloading_daemon"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -66,6 +67,7 @@ def session(master, **conf):
     quick = {
         "spark.sql.shuffle.partitions": 4,
         "spark.executor.extraJavaOptions": QUICK_JVM,
+        "spark.python.daemon.module": QUICK_DAEMON,
         "spark.python.sql.dataFrameDebugging.enabled": False,  # It records the call site of every column.
     }
     for name, value in {**quiet, **quick, **conf}.items():
@@ -76,7 +78,7 @@ def session(master, **conf):
 @pytest.fixture
 def spark():
     """The session that most tests share."""
-    return session(SHARED_MASTER, **{"spark.python.daemon.module": "tests.support.preloading_daemon"})
+    return session(SHARED_MASTER)
 
 
 @pytest.fixture

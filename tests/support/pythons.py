@@ -20,7 +20,7 @@ def borrowed(folder, without=()):
 def python(folder, without=(), sparkps=ROOT / "sparkps"):
     """Return an executable that runs this Python with only those packages, and the folder `sparkps` if there is one."""
     packages = borrowed(folder / "packages", without)
-    # The shared session asks for this daemon. Here it is PySpark's own, since there may be nothing to preload.
+    # The tests' sessions ask for this daemon. Here it is PySpark's own, since there may be nothing to preload.
     (packages / "tests/support").mkdir(parents=True)
     (packages / "tests/support/preloading_daemon.py").symlink_to(packages / "pyspark/daemon.py")
     if sparkps:
