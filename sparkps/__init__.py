@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from sparkps.client.store import Store
     from sparkps.client.table import KeyedTable, Table
     from sparkps.client.worker import Worker
+    from sparkps.learn.data.bags import Bags
     from sparkps.learn.data.local_frames import string_keys
     from sparkps.learn.formats import load
     from sparkps.learn.predictor import Predictor
@@ -65,6 +66,7 @@ __all__ = [
     "SSP",
     "Address",
     "ArgumentError",
+    "Bags",
     "ByRank",
     "ChangedInputError",
     "ClosedError",
@@ -107,6 +109,7 @@ _MODULES = {
     "ASP": "sparkps.store.clock",
     "Address": "sparkps.net.link",
     "BSP": "sparkps.store.clock",
+    "Bags": "sparkps.learn.data.bags",
     "KeyRoute": "sparkps.client.key_route",
     "ByRank": "sparkps.store.collectives",
     "Reduction": "sparkps.store.collectives",

@@ -342,3 +342,11 @@ def param_name(params: Params, param: Any) -> str:
 def reset_uid(params: Params, uid: str) -> None:
     """Give an object and its Params another uid. It needs no session."""
     params._resetUid(uid)
+
+
+def new_mllib_model(kind: Any, arguments: list[Any], params: dict[str, Any]) -> Any:
+    """Return one of MLlib's models, made by its constructor in the JVM. `arguments` are those after the uid."""
+    java_class = f"{kind.__module__.replace('pyspark', 'org.apache.spark')}.{kind.__name__}"
+    model = kind(kind._new_java_obj(java_class, kind._randomUID(), *arguments))
+    model._set(**params)._transfer_params_to_java()
+    return model

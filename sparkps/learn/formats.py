@@ -21,7 +21,10 @@ from sparkps.learn import manifests, registry
 from sparkps.learn.manifests import MODEL
 from sparkps.learn.model import Model, ModelData, ModelReader
 from sparkps.learn.part_files import PartFiles, PartMapper
-from sparkps.learn.predictor import PREDICTOR_ADDITIONS
+from sparkps.learn.pipelines import saved as pipelines
+from sparkps.learn.pipelines.stages import PIPELINE, predictor_of
+from sparkps.learn.predictor import PREDICTOR_ADDITIONS, Predictor
+from sparkps.learn.scorer import Scorer
 
 
 class Saved(NamedTuple):
@@ -35,25 +38,28 @@ def load(path: "str | os.PathLike[str]") -> Model:
     """Open a saved model for scoring, with no Spark and no JVM.
 
     Args:
-        path: The folder that a model's `save` wrote: a local path, or a URI that pyarrow can read. In a saved
-            Pipeline or tuning result, that is the model's own folder, under `stages/` or `bestModel/`.
+        path: The folder that a model's `save` wrote: a local path, or a URI that pyarrow can read. It may hold
+            a PipelineModel of StringIndexer, OneHotEncoder, VectorAssembler and StandardScaler stages, and then a
+            classifier or a regression of sparkps. In a saved tuning result, give the folder `bestModel/`.
 
     Returns:
         A `Predictor` for a classifier or a regression, and `WordVectors` for Word2Vec.
 
     Raises:
-        ArgumentError: The folder holds no sparkps model, or one that needs a later release.
+        ArgumentError: The folder holds no sparkps model, one that needs a later release, or another stage.
         DataError: A file is missing, or has changed since it was saved.
     """
     folder = Directory(path)
     models, metadata = read(folder)
-    if MODEL not in models:
-        content = f"it holds a {metadata.get('class')}" if metadata else f"it has no {saves.MANIFEST}"
-        raise ArgumentError(
-            f"{folder} isn't a saved sparkps model: {content}. "
-            "In a saved Pipeline or tuning result, give the model's own folder, under stages/ or bestModel/"
-        )
-    return models[MODEL]
+    if MODEL in models:
+        return models[MODEL]
+    metadata = metadata or pipelines.metadata_in(folder)
+    if metadata and pipelines.class_name(metadata) == PIPELINE:
+        return predictor_of(list(pipelines.saved_stages(folder, metadata, lambda stage: read(stage).models)))
+    content = f"it holds a {metadata.get('class')}" if metadata else f"it has no {saves.MANIFEST}"
+    raise ArgumentError(
+        f"{folder} isn't a saved sparkps model: {content}. In a saved tuning result, give the folder bestModel/"
+    )
 
 
 def write(folder: Folder, saved: Saved, overwrite: bool = False, each: PartMapper = map) -> None:
@@ -158,7 +164,8 @@ def _rebuild(folder: Folder, description: dict[str, Any]) -> Model:
         requires=description["requires"],
         outer_fields=description,
     )
-    return reader.from_data(data)
+    model: Model | Scorer = reader.from_data(data)
+    return Predictor.from_json(description, model) if isinstance(model, Scorer) else model
 
 
 def _reader_of(folder: Folder, description: dict[str, Any]) -> ModelReader:

@@ -52,5 +52,5 @@ class ModelReader(Protocol):
     kind: str  # its name in the registry, and in saved models
     known_additions: Collection[str]  # all that `ModelData.requires` may list in this release
 
-    def from_data(self, data: ModelData) -> Model:
-        """Return the model whose `to_data` gave this."""
+    def from_data(self, data: ModelData) -> Any:
+        """Return the `Model` whose `to_data` gave this, or the `Scorer` of one that is a `Predictor`."""

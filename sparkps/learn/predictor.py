@@ -1,10 +1,10 @@
 """A trained classifier or regression without Spark: what `sparkps.load` returns, and what `transform` runs."""
 
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,155 +13,17 @@ from sparkps.errors import require
 from sparkps.jit import Array
 from sparkps.kernels.elementary import exp
 from sparkps.learn.calibration.maps import CALIBRATION, Calibration
-from sparkps.learn.data import offsets
-from sparkps.learn.data.classes import ABSENT_MARGIN, Classes, ClassLayout
+from sparkps.learn.data.classes import Classes, ClassLayout, position_of, shown
 from sparkps.learn.data.features import ADDITIONS, Features
 from sparkps.learn.data.local_frames import batches_of
+from sparkps.learn.data.one_row import Row, as_table
 from sparkps.learn.model import ModelData
 from sparkps.learn.part_files import PartFiles
+from sparkps.learn.row_predictions import by_column, margins_of_rows, row_probabilities
 from sparkps.learn.scikit import ScikitEstimator
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_matrix
+from sparkps.learn.scorer import Scorer, adjusted, by_class
 
 PREDICTOR_ADDITIONS = frozenset({*ADDITIONS, CALIBRATION})  # what a saved `Predictor` of any kind may require
-
-
-class Scorer:
-    """Turns features into margins. It knows nothing of training, or of what the classes are called.
-
-    A subclass is the `ModelReader` of its kind of model, and so is what the registry names.
-    """
-
-    kind: ClassVar[str]  # its name in the registry
-    known_additions: ClassVar[Collection[str]] = frozenset()  # all that `additions` may return in this release
-    outputs: int  # one for regression and for two classes
-
-    @property
-    def parts(self) -> PartFiles | None:
-        """The part files of a model that was too large to collect. Otherwise None."""
-        return None
-
-    def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
-        """Return float64 of shape (rows, outputs)."""
-        raise NotImplementedError
-
-    def inverse_link(self, margins: Array) -> Array:
-        """Return a regression's predictions, given one margin for each row. By default they are the margins."""
-        return margins
-
-    def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
-        """Return SHAP values of shape (rows, outputs · (width + 1)). Each output's last column is its bias."""
-        raise NotImplementedError
-
-    def lean(self) -> "Scorer":
-        """Return just what scoring needs, to send to executors."""
-        return self
-
-    def additions(self) -> list[str]:
-        """Return the names of what a reader must understand to score the saved model rightly, such as a link."""
-        return []
-
-    def to_tables(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
-        """Return what a saved model holds as JSON, and as Parquet files."""
-        raise NotImplementedError
-
-    @classmethod
-    def from_tables(cls, fields: dict[str, Any], tables: dict[str, pa.Table]) -> "Scorer":
-        """Return the scorer whose `to_tables` gave these."""
-        raise NotImplementedError
-
-    @classmethod
-    def from_parts(cls, fields: dict[str, Any], parts: PartFiles) -> "Scorer":
-        """Return the scorer that has these fields and reads these part files, if its kind can."""
-        raise ValueError(f"a model of the kind {cls.kind!r} has no part files")
-
-    @classmethod
-    def from_data(cls, data: ModelData) -> "Predictor":
-        """Return the saved predictor whose scorer is of this class."""
-        fields = data.fields
-        scorer = cls.from_parts(fields, data.parts) if data.parts else cls.from_tables(fields, data.tables)
-        return Predictor.from_json(dict(data.outer_fields), scorer)
-
-
-class _ScorerWithOffset(Scorer):
-    """A scorer of one margin, to which each row's offset is added. Among the contributions, it is part of the bias."""
-
-    outputs = 1
-
-    def __init__(self, scorer: Scorer, name: str) -> None:
-        if scorer.outputs > 1:
-            raise offsets.for_one_margin(name, scorer.outputs)
-        self._scorer = scorer
-        self._name = name
-
-    def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
-        return self._scorer.margins(batch, features) + offsets.read_offsets(batch, self._name)[:, None]
-
-    def inverse_link(self, margins: Array) -> Array:
-        return self._scorer.inverse_link(margins)
-
-    def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
-        learned = self._scorer.contributions(batch, features)
-        return learned + _only_bias(offsets.read_offsets(batch, self._name), learned.shape[1])
-
-    def lean(self) -> Scorer:
-        return _ScorerWithOffset(self._scorer.lean(), self._name)
-
-
-def _only_bias(biases: Array, width: int) -> "csr_matrix":
-    """Return one output's contributions of `width` columns, with nothing but these biases."""
-    from scipy import sparse
-
-    rows = len(biases)
-    return sparse.csr_matrix((biases, np.full(rows, width - 1), np.arange(rows + 1)), (rows, width))
-
-
-class _CalibratedScorer(Scorer):
-    """A classifier's scorer whose margins go through a calibration."""
-
-    def __init__(self, scorer: Scorer, calibration: Calibration) -> None:
-        self._scorer = scorer
-        self._calibration = calibration
-        self.outputs = scorer.outputs
-
-    def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
-        return self._calibration.margins(self._scorer.margins(batch, features))
-
-    def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
-        return self._calibration.contributions(self._scorer.contributions(batch, features))
-
-    def lean(self) -> Scorer:
-        return _CalibratedScorer(self._scorer.lean(), self._calibration)
-
-
-class _ScorerByClass(Scorer):
-    """A scorer whose outputs follow a layout: a margin for the positive class, or one for each position."""
-
-    def __init__(self, scorer: Scorer, layout: ClassLayout) -> None:
-        self._scorer = scorer
-        self._layout = layout
-        self.outputs = 1 if scorer.outputs == 1 else len(layout.classes)
-
-    def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
-        margins = self._scorer.margins(batch, features)
-        return -margins if self.outputs == 1 else self._layout.spread(margins)
-
-    def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
-        from scipy import sparse
-
-        learned = self._scorer.contributions(batch, features)
-        if self.outputs == 1:
-            return -learned
-        rows = learned.shape[0]
-        width = learned.shape[1] // self._scorer.outputs
-        blocks = [_only_bias(np.full(rows, ABSENT_MARGIN), width)] * self.outputs  # for the classes that no row had
-        for output, position in enumerate(self._layout.positions):
-            blocks[position] = learned[:, output * width : (output + 1) * width]
-        return sparse.hstack(blocks, "csr")
-
-    def lean(self) -> Scorer:
-        return _ScorerByClass(self._scorer.lean(), self._layout)
 
 
 @dataclass
@@ -202,6 +64,17 @@ class Predictor(ScikitEstimator):
     def layout(self) -> ClassLayout:
         """The positions of the classes."""
         return ClassLayout(self.learned, self.class_count, self.positive_label, self.compact, self.class_names)
+
+    @cached_property
+    def _row_margins(self) -> Callable[[Row], list[float]]:
+        self.scorer_by_output()  # It refuses an offset beside several margins.
+        scorer = self.scorer.row_scorer(self.features)
+        if scorer is None:
+            return lambda row: self.margins(as_table(row, self.features))[0].tolist()
+        return margins_of_rows(self.features, scorer, self.calibration, self.layout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_row_margins"}
 
     @property
     def classes(self) -> Classes:
@@ -268,6 +141,48 @@ class Predictor(ScikitEstimator):
         require(self.learned, "a regression model has no probabilities; use predict")
         return self.probabilities(self.margins(table))[:, self._columns_for_caller()]
 
+    def predict_one(self, row: Row) -> Any:
+        """Predict one row's number or class, in microseconds. Many threads may call it at once.
+
+        Args:
+            row: The raw values by column, in a dict, a Spark Row or a pandas series. None is a null.
+        """
+        margins = self._row_margins(row)
+        if not self.learned:
+            return self.scorer.inverse_link(np.array(margins)).item()
+        if self.thresholds is not None:
+            return self.classes[self.choose(np.array([margins]))[0]]
+        return self.classes[self.layout.pair[margins[0] > 0] if len(margins) == 1 else margins.index(max(margins))]
+
+    def predict_proba_one(self, row: Row) -> dict[Any, float]:
+        """Predict one row's probabilities, as a dict by class. A regression raises an ArgumentError.
+
+        Args:
+            row: The raw values, as `predict_one` takes them.
+        """
+        require(self.learned, "a regression model has no probabilities; use predict_one")
+        return row_probabilities(self._row_margins(row), self.layout)
+
+    def explain_one(self, row: Row, label: Any = None) -> dict[str, float]:
+        """Compute one row's `contributions`, as a dict by column. With the last, "(bias)", they add up to the margin.
+
+        Args:
+            row: The raw values, as `predict_one` takes them.
+            label: The class that the values count towards. By default it is the positive one of two classes, or, if
+                the model has none, the predicted one.
+        """
+        table = as_table(row, self.features)
+        if self.learned and label is None and (self.scorer.outputs > 1 or self.layout.lacks_positive):
+            label = self.predict_one(row)
+        if self.scorer.outputs == 1:
+            require(self.learned or label is None, "a regression model has no classes; leave label out")
+            (values,) = self.contributions(table, label)
+        else:
+            position = position_of(self.classes, label)
+            require(position is not None, f"label is {label!r}, and must be one of the classes: {shown(self.classes)}")
+            values = self.contributions(table).reshape(len(self.classes), -1)[position]
+        return by_column(values, self.features)
+
     def margins(self, table: Any) -> Array:
         """Compute the raw scores, before any logistic function, softmax or inverse link.
 
@@ -291,8 +206,8 @@ class Predictor(ScikitEstimator):
                 model's.
 
         Returns:
-            A matrix with a row for each row. For each column of `margins`, it has a value for each feature
-            and then the bias.
+            A matrix with a row for each row. For each column of `margins`, it has a value for each raw column
+            or slot, and then the bias.
         """
         if positive_label is not None:
             return replace(self, positive_label=positive_label).contributions(table)
@@ -300,12 +215,17 @@ class Predictor(ScikitEstimator):
         scorer = self.scorer_by_class()
         batches = batches_of(table, self.features)
         by_batch = [scorer.contributions(batch, self.features).toarray() for batch in batches]
-        columns = scorer.outputs * ((self.features.width or 0) + 1)
+        columns = scorer.outputs * (self.features.reported + 1)
         return np.concatenate([np.empty((0, columns)), *by_batch])
 
     def input_names(self) -> list[str]:
-        """Return the names of the columns that the model reads."""
-        return list(dict.fromkeys(self.features.column_names + self.features.offset_names))
+        """Return the names of the columns that the model reads. For a struct's field, that is the struct's."""
+        features = self.features
+        names = [column.name for column in features.sources] + features.offset_names
+        structs = (
+            next((s for s in features.structs if name.lower().startswith(f"{s.lower()}.")), name) for name in names
+        )
+        return list(dict.fromkeys(structs))
 
     def output_schema(self) -> pa.Schema:
         """Return the names and types of `output_columns`."""
@@ -329,26 +249,23 @@ class Predictor(ScikitEstimator):
         margins = self.margins(table)
         positions = self.choose(margins)
         probability = self.probabilities(margins)
-        classes = [format(value, "f") if isinstance(value, Decimal) else value for value in self.classes]
-        chosen = np.array(classes, object if isinstance(classes[0], str) else None)[positions]
+        chosen = self.label_values()[positions]
         if self.layout.are_doubles:
             return {"prediction": chosen, "probability": probability}
         return {"prediction": positions.astype(float), "probability": probability, "predictedLabel": chosen}
 
+    def label_values(self) -> Array:
+        """Return `classes` as an array of doubles, int64 or strings. Decimals come as text."""
+        classes = [format(value, "f") if isinstance(value, Decimal) else value for value in self.classes]
+        return np.array(classes, object if isinstance(classes[0], str) else None)
+
     def scorer_by_output(self) -> Scorer:
         """Return the scorer with the offset and then the calibration applied. Its outputs follow `learned`."""
-        offset = self.features.offset
-        scorer = self.scorer if offset is None else _ScorerWithOffset(self.scorer, offset)
-        return scorer if self.calibration is None else _CalibratedScorer(scorer, self.calibration)
+        return adjusted(self.scorer, self.features.offset, self.calibration)
 
     def scorer_by_class(self) -> Scorer:
         """Return a scorer whose outputs are the columns of `margins`."""
-        scorer = self.scorer_by_output()
-        if scorer.outputs == 1:
-            rearranged = self.layout.flipped
-        else:
-            rearranged = self.layout.positions != list(range(len(self.classes)))
-        return _ScorerByClass(scorer, self.layout) if rearranged else scorer
+        return by_class(self.scorer_by_output(), self.layout)
 
     def probabilities(self, margins: Array) -> Array:
         """Return the probability of each of `classes`, given the rows' `margins`."""

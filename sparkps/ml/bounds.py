@@ -62,6 +62,10 @@ class BoundParams(Persistent):
             if array.ndim == 1:
                 require(self.getOrDefault("fitIntercept"), f"{name} needs fitIntercept=True")
             _require_plain_numbers(name, array, spec.features)
+        further = len(spec.features.names) - spec.features.reported if spec.features.vector is None else 0
+        for name, unbounded in zip(BOUND_PARAMS, (-np.inf, np.inf), strict=False):
+            if name in arrays:
+                arrays[name] = np.pad(arrays[name], ((0, 0), (0, further)), constant_values=unbounded)
         return GivenBounds(arrays, spec.class_count)
 
     def _saved(self, spark: SparkSession) -> formats.Saved:
@@ -93,11 +97,11 @@ def _require_room(arrays: dict[str, Array], lower_name: str, upper_name: str) ->
 
 def _require_plain_numbers(name: str, array: Array, features: Features) -> None:
     """Refuse a finite bound on a string column, or on an intercept that the fit moves to a column's origin."""
-    if array.ndim == 2 and array.shape[1] == features.width:
-        for position in features.text:
+    if array.ndim == 2 and array.shape[1] == features.reported:
+        for position in filter(lambda position: position < features.reported, [*features.text, *features.with_terms]):
             require(
                 np.isinf(array[:, position]).all(),
-                f"{name} bounds {features.name(position)!r}, whose strings have a coefficient each; make that bound "
+                f"{name} bounds {features.name(position)!r}, whose values have a coefficient each; make that bound "
                 "infinite",
             )
     if array.ndim == 1 and np.isfinite(array).any() and features.origins:

@@ -65,7 +65,7 @@ class KeyedModel(SupervisedModel):
 
     def _feature_indices(self) -> _FeatureIndices:
         keys = self._scorer.keys
-        width = self.numFeatures
+        width = self.trained.features.width or 0
         if self.trained.features.vector is not None:
             return _FeatureIndices(keys, width, is_sparse=width > max(1024, 2 * len(keys)))
         hashed = (keys < 0) | (keys >= 2 * width)

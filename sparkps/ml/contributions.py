@@ -21,7 +21,7 @@ _DENSE_CONTRIBUTIONS = 2048  # the most that a dense vector holds
 def contributions_column(predictor: Predictor, scorer: Any, inputs: dict[str, Column]) -> Column:
     """Return vectors with each feature's contribution and then the bias. `scorer.value` is the scorer, in a task."""
     features = replace(predictor.features, nominal={})
-    size = predictor.scorer.outputs * ((features.width or 0) + 1)
+    size = predictor.scorer.outputs * (features.reported + 1)
     require(size < 2**31, f"a vector can't hold {size:,} contributions")
 
     def dense(batch: pa.RecordBatch) -> pa.Array:

@@ -118,6 +118,11 @@ def names(value: list[str]) -> list[str]:
     return listed
 
 
+def some_names(value: list[str]) -> list[str]:
+    """Convert a list of distinct column names, which may be empty."""
+    return [] if isinstance(value, list | tuple) and not value else names(value)
+
+
 def class_thresholds(value: Sequence[float]) -> list[float]:
     """Convert a classifier's thresholds, one for each class."""
     listed = TypeConverters.toListFloat(value)

@@ -13,7 +13,7 @@ from sparkps.learn.data.metadata import categories_of
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.early_stopping import BEST_ROUND
 from sparkps.learn.trainer import Trainer
-from sparkps.ml.converters import names
+from sparkps.ml.converters import some_names
 from sparkps.ml.inputs import training_rows
 from sparkps.ml.labels import output_classes
 from sparkps.ml.params import Option, StoreParams, SupervisedParams
@@ -101,7 +101,9 @@ class StoreEstimator(StoreParams, Persistent, Estimator):
 class SupervisedEstimator(SupervisedParams, StoreEstimator):
     """An estimator that learns a label from features. A subclass sets `model_class` and writes `_trainer`."""
 
-    lowercaseCols = Option(None, names, "those of featuresCols whose strings the model always reads in lower case")
+    categoricalCols = Option(None, some_names, "those of featuresCols whose numbers are ids, and so categories")
+    textCols = Option(None, some_names, "those of featuresCols whose strings are prose, read as words and word pairs")
+    lowercaseCols = Option(None, some_names, "those of featuresCols whose strings the model always reads in lower case")
 
     @property
     def _max_classes(self) -> int:

@@ -6,6 +6,7 @@ from pyspark.sql import DataFrame
 
 from sparkps.errors import ArgumentError, require
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.marks import Marks
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.ml.labels import target_columns
 from sparkps.ml.params import SupervisedParams
@@ -27,7 +28,7 @@ def training_rows(
     check_frame(frame)
     require(not frame.isStreaming, "fit needs a static DataFrame; only transform takes a stream")
     features = replace(_describe_features(frame, params), offset=params.getOrDefault("offsetCol") or None)
-    if precise:
+    if precise or features.precise:
         features = replace(features, precise=True, origins=find_origins(frame, features))
     columns = feature_columns(frame, features)
     targets, spec = target_columns(frame, params, features, max_classes)
@@ -38,9 +39,11 @@ def training_rows(
 def _describe_features(frame: DataFrame, params: SupervisedParams) -> Features:
     vector = params.getOrDefault("featuresCol")
     raw = params.getOrDefault("featuresCols")
-    lowercase = params.getOrDefault("lowercaseCols") or []
+    marking = ("categoricalCols", "textCols", "lowercaseCols")
+    marks = Marks(*(params.getOrDefault(param) or () for param in marking))
     if raw is None:
-        require(not lowercase, "lowercaseCols needs featuresCols")
+        for param, marked in zip(marking, marks, strict=True):
+            require(not marked, f"{param} needs featuresCols")
         return describe_vector(frame, vector)
     require(vector == "features", "set featuresCol or featuresCols, not both")
-    return describe_columns(frame, raw, lowercase)
+    return describe_columns(frame, raw, marks)

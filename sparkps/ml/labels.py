@@ -56,7 +56,7 @@ def _optional_column(params: SupervisedParams, param: str) -> str | None:
 def class_column(label: T.StructField) -> Column:
     """Return a label as double or string, or as it is where a double might merge its classes."""
     if isinstance(label.dataType, T.LongType | T.DecimalType):
-        return frame_columns.column(label.name)
+        return frame_columns.values_of(label)
     return frame_columns.number_or_text(label, "labelCol")
 
 

@@ -33,6 +33,7 @@ __all__ = ["LinearRegression", "LinearRegressionModel", "LogisticRegression", "L
 Self = TypeVar("Self", bound="_LinearEstimator")
 
 _MAX_CLASSES = 1000
+_SAME_IN_A_CONTINUED_FIT = ("names", "text", "lowercase", "kinds", "slots")
 _THRESHOLD_TOLERANCE = 1e-5  # within which `threshold` and `thresholds` agree
 
 
@@ -139,7 +140,7 @@ class _LinearEstimator(_LinearParams, SolverEstimator):
 
 
 def _continued_from(initial: Predictor, spec: LabelSpec) -> tuple[LabelSpec, LinearScorer]:
-    """Return `spec` with an initial model's width, outlier bounds and classes, and that model's coefficients.
+    """Return `spec` with an initial model's width, outlier bounds, time zone and classes, and its coefficients.
 
     The bounds and the coefficients are converted to the origins that the new rows' columns count from.
     """
@@ -150,7 +151,7 @@ def _continued_from(initial: Predictor, spec: LabelSpec) -> tuple[LabelSpec, Lin
     for index, (low, high) in old.bounds.items():
         shift = old.origins.get(index, 0) - new.origins.get(index, 0)
         bounds[index] = (low + shift, high + shift)
-    features = replace(new, width=old.width, bounds=bounds)
+    features = replace(new, width=old.width, bounds=bounds, zone=old.zone)
     assert isinstance(initial.scorer, LinearScorer)
     scorer = initial.scorer.with_origins(old, new.origins)
     return replace(spec, features=features, classes=tuple(initial.learned)), scorer
@@ -160,8 +161,8 @@ def _require_same_features(old: Features, new: Features) -> None:
     if new.vector:
         same = bool(old.vector)
     else:
-        same = not old.vector and (old.names, old.text, old.lowercase) == (new.names, new.text, new.lowercase)
-    learned = "a vector column" if old.vector else f"featuresCols={list(old.names.values())}"
+        same = not old.vector and all(getattr(old, own) == getattr(new, own) for own in _SAME_IN_A_CONTINUED_FIT)
+    learned = "a vector column" if old.vector else f"featuresCols={old.column_names}"
     require(same, f"the initial model learned from {learned}; give the same features, of the same types")
     if new.vector:
         VectorMetadata(old.names, old.nominal).require_same(VectorMetadata(new.names, new.nominal), new.vector)

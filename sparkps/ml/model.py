@@ -150,7 +150,7 @@ class SupervisedModel(SupervisedParams, StoreModel):
     @property
     def numFeatures(self) -> int:
         """The number of `featuresCols`, or the size of the vectors in `featuresCol`."""
-        return self.trained.features.width or 0
+        return self.trained.features.reported
 
     def predictor(self) -> Predictor:
         """Return the model as `sparkps.load` would: it scores pandas and Arrow tables, without Spark."""

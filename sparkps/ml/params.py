@@ -173,12 +173,12 @@ class SupervisedParams(StoreParams, HasWeightCol):  # OneVsRest passes weights o
     """The columns of an estimator or model that predicts a label from features."""
 
     featuresCol = Option("features", text, "a column of vectors or numeric arrays")
-    featuresCols = Option(None, names, "raw numeric, boolean and string columns, in place of featuresCol")
+    featuresCols = Option(None, names, "raw columns, or the paths of structs' fields, in place of featuresCol")
     labelCol = Option("label", text, "the column to learn")
     weightCol: Option[Any] = Option(None, text, "a column of row weights, each at least 0")
     predictionCol = Option("prediction", text, "the output column of predictions")
     offsetCol = Option(None, text, "a column that is added to the margin, in fitting and in scoring")
-    contributionsCol = Option(None, text, "an output column of SHAP values: one for each feature, then the bias")
+    contributionsCol = Option(None, text, "an output column of SHAP values: one for each column or slot, then the bias")
     validationIndicatorCol = Option(None, text, "a boolean column; rows where it is true only decide when to stop")
     earlyStoppingRounds = Option(
         None, integer(1), "stop after this many rounds without a better evalMetric; 10 if unset"

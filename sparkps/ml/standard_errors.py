@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from sparkps.errors import DataError, LimitError
+from sparkps.errors import DataError, LimitError, require
 from sparkps.jit import Array
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.layout import Form
 from sparkps.learn.glm.covariance import Design, Products, variances
 from sparkps.learn.glm.families import LEAST_SQUARES, Family
 from sparkps.learn.linear.normal import MAX_FEATURES
@@ -127,6 +128,10 @@ def _own_products(design: Design, labels: LabelColumns, batches: Iterable[pa.Rec
 def _penalty_matrix(penalty: Penalty, family: Family, products: Products, keys: Array, features: Features) -> Array:
     """Return the matrix P for which the penalty adds βᵀPβ to the deviance."""
     width = features.width or 0
+    require(
+        not (penalty.reg_param and penalty.standardization == "numbers" and features.of_form(Form.AMOUNTS)),
+        "standard errors aren't implemented for maps and vectors under standardization='numbers'; set regParam",
+    )
     is_number = (keys >= 0) & (keys < width)
     standardized = is_number if penalty.standardization == "numbers" else bool(penalty.standardization)
     scatters = np.where(standardized, products.scatter.diagonal(), products.sums.weight)

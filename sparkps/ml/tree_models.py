@@ -41,15 +41,16 @@ class ForestModel(LeafParams, SupervisedModel):
 
     @property
     def featureImportances(self) -> SparseVector:
-        """Each feature's fraction of the gain of all splits."""
-        return SparseVector(self.numFeatures, self._forest.used, inspection.importances(self._forest))
+        """Each raw column's or slot's fraction of the gain of all splits."""
+        return SparseVector(self.numFeatures, *inspection.importances(self._forest, self.trained.features))
 
     @property
     def importances(self) -> dict[str, float]:
         """`featureImportances` by column name, greatest first. A vector's slots are listed only if they are used."""
         features = self.predictor().features
-        fractions = dict.fromkeys(features.names if features.vector is None else (), 0.0)
-        fractions |= zip(self._forest.used.tolist(), inspection.importances(self._forest).tolist(), strict=True)
+        positions, gains = inspection.importances(self._forest, features)
+        fractions = dict.fromkeys(range(self.numFeatures) if features.vector is None else (), 0.0)
+        fractions |= zip(positions.tolist(), gains.tolist(), strict=True)
         greatest_first = sorted(fractions, key=lambda feature: -fractions[feature])
         return {features.name(feature): fractions[feature] for feature in greatest_first}
 

@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from torch import nn
 
 from sparkps.errors import PrecisionError, require, require_count
 from sparkps.jit import Array
+from sparkps.learn.data.marks import Marks
+from sparkps.learn.data.time_zones import TimeZone
 from sparkps.learn.loop.columns import ColumnGroup, InputColumns
 from sparkps.learn.loop.examples import Examples
 from sparkps.spark.cluster.sessions import broadcast, is_frame
+from sparkps.spark.data.frame_columns import field_of
 from sparkps.spark.data.selection import choose_inputs
 from sparkps.spark.data.udfs import as_lists, batch_column, require_new
 from sparkps.torch.copying import copy_with
@@ -37,6 +40,8 @@ def transform(
     output_type: str | None = None,
     batch_size: int = 1024,
     hash_strings: bool = False,
+    categorical: Sequence[str] | None = None,
+    text: Sequence[str] | None = None,
 ) -> DataFrame:
     """Add a column with what a module gives for each row: an array of numbers.
 
@@ -54,6 +59,8 @@ def transform(
         batch_size: The most rows that the module gets at a time.
         hash_strings: Whether strings reach the module as keys, as in training. A module that `train` returned
             remembers this, but one that was loaded from a `state_dict` doesn't.
+        categorical: The columns whose numbers are ids, as in training. The module remembers them likewise.
+        text: The columns that hold prose. The module remembers them too, and the time zone of training.
 
     Returns:
         `df` with the new column.
@@ -66,7 +73,12 @@ def transform(
     require_count("batch_size", batch_size)
     require_new(output, df.columns, "output")
     learned = getattr(model, "_sparkps_encodings", {})
-    input_types = input_types_of(model)._replace(hash_strings=hash_strings or has_hashed_column(learned))
+    reading = getattr(model, "_sparkps_reading", {})
+    input_types = input_types_of(model)._replace(
+        hash_strings=hash_strings or has_hashed_column(learned),
+        marks=Marks(categorical or reading.get("categorical", ()), text or reading.get("text", ())),
+        zone=TimeZone.from_json(reading["zone"]) if reading else None,
+    )
     columns, input_columns = choose_inputs(df, features, None, input_types, sparse=False)
     require_same(learned, encodings_of(df, features))
     peaks = getattr(model, "_sparkps_peaks", {})
@@ -164,7 +176,7 @@ def _zeros(frame: DataFrame, group: ColumnGroup) -> Array | None:
     """Return two rows of zeros for an input, or None if the schema doesn't tell their size."""
     shapes = []
     for column in group.columns:
-        shape = column.kind.row_shape(frame.schema[column.name].metadata)
+        shape = column.kind.row_shape(field_of(frame, column.name, "the column").metadata)
         if shape is None:
             return None
         shapes.append(shape)

@@ -9,6 +9,7 @@ from torch import nn
 
 from sparkps.errors import require
 from sparkps.jit import Array
+from sparkps.learn.data.bags import Bags
 from sparkps.learn.loop.examples import InputTypes
 from sparkps.torch.embedding import Embedding
 from sparkps.torch.internals import Convolution, Dropout, Normalization
@@ -89,7 +90,10 @@ class InputAdapter:
         tensors = self.features(features)
         return self.module(**tensors) if isinstance(tensors, dict) else self.module(tensors)
 
-    def _feature(self, values: Any) -> torch.Tensor:
+    def _feature(self, values: Any) -> torch.Tensor | Bags:
+        if isinstance(values, Bags):
+            keys, rows = (self._tensor(array, torch.int64) for array in (values.keys, values.rows))
+            return Bags(keys, self._tensor(values.values, self._float), rows, values.count)
         if values.dtype.kind != "b":
             return self._tensor(values, self._integer if values.dtype.kind in "iu" else self._float)
         if not self._converts_booleans:

@@ -20,7 +20,7 @@ from sparkps.torch.learner import ModuleSpec
 from sparkps.torch.losses import takes_values
 from sparkps.torch.state import hooks_of, register_hooks, set_untrained, trained_parameters, untrained_tensors
 from sparkps.torch.tensors import as_numpy, input_types_of
-from sparkps.training.encodings import encodings_of
+from sparkps.training.encodings import encodings_of, reading_of
 from sparkps.training.fitting import TrainResult, fit
 
 _DEFAULTS: Mapping[str, Any] = training.train.__kwdefaults__ or {}
@@ -85,6 +85,7 @@ def train(
         result = fit("torch.train", _ModuleModel(model, loss, evaluate, options), df, options)
     if is_frame(df):
         vars(result.model)["_sparkps_encodings"] = encodings_of(df, options["features"])  # for `transform`
+        vars(result.model)["_sparkps_reading"] = reading_of(df, options)
     return result
 
 

@@ -1,7 +1,7 @@
 """`ps.train`: the loop of `sparkps.learn.loop`, joined to a store and to Spark."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sparkps.errors import require
@@ -25,6 +25,8 @@ def train(
     label: Columns | None = "label",
     sparse: bool = False,
     hash_strings: bool = False,
+    categorical: Sequence[str] = (),
+    text: Sequence[str] = (),
     validation: Any = None,
     evaluate: Callable[..., Mapping[str, float]] | None = None,
     early_stopping: int | None = None,
@@ -56,11 +58,15 @@ def train(
         gradient: A function of `(model, features, labels)`. It returns the batch's mean gradient by name, or
             `(loss, that dict)`. An entry is an array of the parameter's shape, `(rows, values)` for some rows only, or
             None.
-        features: A column of vectors, arrays or numbers, a list of columns to put side by side, or a dict of either.
+        features: A column, a list of columns to put side by side, or a dict of either. A date or a timestamp gives its
+            trend and its calendar's parts as numbers. An array of strings or a map gives `Bags`.
         label: A column or a list of columns, or None if there is no label.
         sparse: Whether vectors come as scipy CSR matrices, and not as dense arrays.
         hash_strings: Whether strings reach the model as the int64 keys that `ps.string_keys` gives. They must then be
             an input of their own, or in a list of only strings and integers. Otherwise strings are refused.
+        categorical: The columns of `features` whose numbers are ids. Each id reaches the model as an int64, and arrays
+            of ids, of any lengths, as `Bags`.
+        text: The columns of `features` that hold prose. Its words and word pairs reach the model as `Bags`.
         validation: Rows for `evaluate`, as a DataFrame or a pair of arrays.
         evaluate: A function of `(model, features, labels)`. After each epoch it gets all rows of `validation`, and
             returns numbers by name.

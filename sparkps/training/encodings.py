@@ -7,9 +7,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from sparkps.errors import DataError
-from sparkps.learn.data.kinds import COLUMN_KINDS
+from sparkps.learn.data.kinds import INPUT_KINDS
 from sparkps.learn.data.metadata import VectorMetadata, categories_of
 from sparkps.spark.data import frame_columns
+from sparkps.spark.data.selection import zone_for
 
 Encoding = list[tuple[str, dict[str, Any]]]  # the name and the metadata of each column of one input
 
@@ -28,6 +29,14 @@ def encodings_of(
         fields = [frame_columns.field_of(frame, column, _ROLE) for column in names]
         encodings[name] = [(field.name, _metadata_of(field)) for field in fields]
     return encodings
+
+
+def reading_of(frame: DataFrame, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return how `ps.train` read a frame under these options, in plain values: its marks, and any time zone."""
+    names = [name for encoding in encodings_of(frame, options["features"]).values() for name, _ in encoding]
+    types = [frame_columns.arrow_type(frame_columns.field_of(frame, name, _ROLE).dataType) for name in names]
+    zone = zone_for(frame, (kind for kind in INPUT_KINDS if any(map(kind.recognizes, types))))
+    return {"categorical": list(options["categorical"]), "text": list(options["text"]), "zone": zone._asdict()}
 
 
 def require_same(learned: dict[str | None, Encoding], given: dict[str | None, Encoding]) -> None:
@@ -51,7 +60,7 @@ def has_hashed_column(encodings: dict[str | None, Encoding]) -> bool:
 def _metadata_of(field: T.StructField) -> dict[str, Any]:
     metadata = {"ml_attr": field.metadata.get("ml_attr", {})}
     given = frame_columns.arrow_type(field.dataType)
-    if any(kind.hashed and kind.recognizes(given) for kind in COLUMN_KINDS):
+    if any(kind.hashed and kind.recognizes(given) for kind in INPUT_KINDS):
         metadata[_HASHED] = True
     return metadata
 

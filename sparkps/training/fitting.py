@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from sparkps.errors import UnreachableError, require, require_count
+from sparkps.learn.data.marks import Marks
 from sparkps.learn.loop.columns import POSITION
 from sparkps.learn.loop.examples import split_among_workers
 from sparkps.learn.loop.plan import Plan
@@ -68,7 +69,8 @@ def fit(name: str, model: Trainable, rows: Any, options: Mapping[str, Any]) -> T
     if spark is not None:
         check_returnable(spark, sum(values.nbytes for values in model.parameters.values()), "the model")
 
-    input_types = model.input_types._replace(hash_strings=options["hash_strings"])
+    marks = Marks(options["categorical"], options["text"])
+    input_types = model.input_types._replace(hash_strings=options["hash_strings"], marks=marks)
     with prepared(data, input_types) as (selected, inputs):
         fitting = Fit(name, selected, where, options["checkpoint_dir"])
 

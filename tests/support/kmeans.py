@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from sparkps.io.row_files import as_fixed_lists, as_matrix
-from sparkps.learn.data.local_frames import as_arrow, column_of
+from sparkps.learn.data.decoding import as_arrow
+from sparkps.learn.data.local_frames import column_of
 from sparkps.learn.model import Model, ModelData
 from sparkps.learn.registry import ModelKind
 from sparkps.learn.trainer import Training

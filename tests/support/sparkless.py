@@ -32,10 +32,11 @@ def fit(
     batch_rows=None,
     offsets=None,
     groups=None,
+    features=None,
     **options,
 ):
-    """Return the predictor and the history. `x` is a pandas frame of raw columns, or a matrix."""
-    features = replace(_features_of(x), nominal=nominal or {})
+    """Return the predictor and the history. `x` is a pandas frame of raw columns, a matrix, or has these `features`."""
+    features = features or replace(_features_of(x), nominal=nominal or {})
     table = pa.Table.from_batches(batches_of(x, features))
     y = np.asarray(y)
     table = table.append_column("label", pa.array(y if y.dtype.kind in "OU" else y.astype(float)))

@@ -1,6 +1,6 @@
 """Taking rows from chunks, and joining chunks.
 
-A *chunk* is a tuple of columns with the same rows. A column is an array, a CSR matrix or `Rows`.
+A *chunk* is a tuple of columns with the same rows. A column is an array, a CSR matrix, `Bags` or `Rows`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from sparkps.io.spill import bytes_in
 from sparkps.jit import Array
+from sparkps.learn.data.bags import Bags, join_bags
 from sparkps.learn.data.rows import Rows, concatenate
 
 Columns = tuple[Any, ...]
@@ -67,6 +68,8 @@ def group_sizes(sizes: Iterable[int], most: int) -> list[list[int]]:
 
 
 def _joined_column(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], Bags):
+        return join_bags(parts)
     if isinstance(parts[0], Rows):
         return concatenate(parts)
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)

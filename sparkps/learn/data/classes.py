@@ -134,6 +134,11 @@ class ClassLayout:
         return (second, first) if self.flipped else (first, second)
 
     @property
+    def is_in_order(self) -> bool:
+        """Whether `classes` are the learned ones, in their order."""
+        return self.positions == list(range(len(self.classes)))
+
+    @property
     def flipped(self) -> bool:
         """Whether the positive class is the one that the scorer learned as negative."""
         return self.positive is not None and positive_position(self.learned, self.positive) == 0
@@ -148,9 +153,14 @@ class ClassLayout:
         """Whether the classes are strings, whose order means nothing."""
         return bool(self.learned) and isinstance(self.learned[0], str)
 
+    @property
+    def lacks_positive(self) -> bool:
+        """Whether only the alphabet would say which of two classes is positive."""
+        return len(self.learned) == 2 and self.are_strings and self.positive is None and not self.compact
+
     def require_positive(self, dependent: str, option: str = "positiveLabel") -> None:
-        """Raise if only the alphabet would say which of two classes is positive."""
-        if len(self.learned) == 2 and self.are_strings and self.positive is None and not self.compact:
+        """Raise if the layout `lacks_positive`."""
+        if self.lacks_positive:
             raise ask_for_positive(self.learned, dependent, option)
 
     def spread(self, values: Array, absent: float = ABSENT_MARGIN) -> Array:

@@ -1,5 +1,9 @@
 """Arrow arrays as numpy arrays: numbers, the keys of strings, and the rows of vectors. No row becomes an object."""
 
+from collections.abc import Mapping, Set
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
@@ -9,6 +13,33 @@ from sparkps.jit import Array, kernel, mix
 from sparkps.learn.data.rows import NO_KEYS, Rows
 
 DENSE = -1  # the `size` of a dense vector, whose length is that of its values
+# What stands for a null where strings can have none: an empty string, and what `str` makes of Python's nulls
+NULL_SPELLINGS = ("", "None", "nan", "<NA>")
+_REMEMBERED_KEYS = 1 << 16
+
+
+def as_arrow(values: Any, name: str, arrow_type: pa.DataType | None = None) -> pa.Array:
+    """Return the values of the column `name` as one Arrow array. Python's objects become `arrow_type`, if given."""
+    if isinstance(values, str | bytes | Mapping | Set):  # Arrow would take its letters or its keys for the values.
+        raise DataError(f"column {name!r} must be a list of values, not a {type(values).__name__}")
+    try:
+        is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+        array = values if is_arrow else pa.array(values, arrow_type, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise DataError(f"column {name!r} isn't a list of values of one type: {error}") from None
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def first_object(values: Any) -> Any:
+    """Return the first value that isn't null, of a column that holds Python's objects. Otherwise return None."""
+    if not isinstance(values, list | tuple) and str(getattr(values, "dtype", "")) != "object":
+        return None
+    return next((value for value in values if value is not None and not isinstance(value, float)), None)
+
+
+def is_list(given: pa.DataType) -> bool:
+    """Say whether a type is one of Arrow's lists, and no map."""
+    return bool(pa.types.is_list(given) or pa.types.is_large_list(given) or pa.types.is_fixed_size_list(given))
 
 
 def numbers(column: pa.Array, dtype: DTypeLike | None = np.float64) -> Array:
@@ -29,7 +60,10 @@ def nested_numbers(column: pa.Array, what: str) -> Array:
     while not column.null_count and pa.types.is_nested(column.type):
         lengths = np.diff(column.offsets.to_numpy())
         if len(lengths) and lengths.min() != lengths.max():
-            raise DataError(f"{what} has arrays of different sizes, {lengths.min()} and {lengths.max()}")
+            raise DataError(
+                f"{what} has arrays of different sizes, {lengths.min()} and {lengths.max()}. If they are sets of ids, "
+                "list the column in the option categorical"
+            )
         shape.append(int(lengths.max(initial=0)))
         column = column.flatten()
     if column.null_count:
@@ -50,6 +84,12 @@ def text_keys(column: pa.Array, salt: int) -> Array:
         null_key = np.uint64(mix(-1 - salt)).astype(np.int64)
         keys[column.is_null().to_numpy(zero_copy_only=False)] = null_key
     return keys
+
+
+@lru_cache(_REMEMBERED_KEYS)
+def text_key(text: str | None, salt: int) -> int:
+    """Return `text_keys` for one string."""
+    return int(text_keys(pa.array([text], pa.string()), salt)[0])
 
 
 @kernel

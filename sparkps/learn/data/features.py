@@ -2,14 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from sparkps.errors import require
+from sparkps.errors import ArgumentError, require
+from sparkps.learn.data.derived import Block
 from sparkps.learn.data.kinds import NUMBER, TEXT, VECTOR, kind_named
-from sparkps.learn.data.layout import ColumnKind, ColumnSpec
+from sparkps.learn.data.layout import ColumnKind, ColumnSpec, Form
+from sparkps.learn.data.steps import AsMissing, Lowercase, Step, Within
+from sparkps.learn.data.time_zones import UTC, TimeZone
 
 T = TypeVar("T")
 ADDITIONS = ("offset", "missing")  # the fields that no reader of a saved model may ignore
+
+
+class Slots(NamedTuple):
+    """The slots of a vector among other columns."""
+
+    size: int
+    names: dict[int, str]  # of those that have one
+
+
+class Feature(NamedTuple):
+    """One feature of a raw column."""
+
+    position: int
+    form: Form
+    steps: tuple[Step, ...]  # from what the column's kind reads
+
+
+class Encoding(NamedTuple):
+    """How a raw column becomes features. Batches, single rows and exports all follow this."""
+
+    column: ColumnSpec
+    features: list[Feature]
 
 
 @dataclass(frozen=True)
@@ -23,7 +48,7 @@ class Features:
     vector: str | None = None
     width: int | None = None  # the number of features; unknown for a vector column until its rows are read
     names: dict[int, str] = field(default_factory=dict)  # of all raw features, or of those slots that have one
-    text: tuple[int, ...] = ()  # the features whose values are strings
+    text: tuple[int, ...] = ()  # the features that are categories, and so have strings for values
     nominal: dict[int, list[str]] = field(default_factory=dict)  # numbers that stand for categories, with their names
     precise: bool = False  # whether training holds doubles, since float32 would lose distinctions
     origins: dict[int, int] = field(default_factory=dict)  # what is subtracted from a column before it is read
@@ -32,6 +57,10 @@ class Features:
     kinds: dict[int, ColumnKind] = field(default_factory=dict)  # of the columns that are neither numbers nor text
     offset: str | None = None  # the column that is added to the margin
     missing: float | None = None  # a value that counts as missing, as NaN does
+    zone: TimeZone = UTC  # on whose clocks instants are read
+    slots: dict[int, Slots] = field(default_factory=dict)  # of the raw columns that hold vectors
+    structs: tuple[str, ...] = ()  # the columns that have fields which the model reads by their paths
+    derived: dict[int, tuple[Block, ...]] = field(default_factory=dict)  # the columns that a pipeline's stages make
 
     @staticmethod
     def of_columns(names: Sequence[str], kinds: Sequence[ColumnKind]) -> "Features":
@@ -40,7 +69,7 @@ class Features:
         return Features(
             width=len(specs),
             names=_feature_names(names, kinds),
-            text=tuple(position for position, spec in enumerate(specs) if spec.categorical),
+            text=tuple(position for position, spec in enumerate(specs) if spec.form is Form.CATEGORY),
             kinds={position: kind for position, kind in enumerate(kinds) if kind not in (NUMBER, TEXT)},
         )
 
@@ -48,10 +77,59 @@ class Features:
     def columns(self) -> list[ColumnSpec]:
         """The columns that the model reads, in order."""
         if self.vector is not None:
-            return [ColumnSpec(self.vector, 0, VECTOR)]
+            return [ColumnSpec(self.vector, 0, VECTOR, size=self.width)]
         kinds = dict.fromkeys(self.text, TEXT) | self.kinds
-        count = len(self.names) - sum(len(kind.features) - 1 for kind in self.kinds.values())
-        return [ColumnSpec(self.names[i], i, kinds.get(i, NUMBER), self.origins.get(i)) for i in range(count)]
+        sizes = {position: slots.size for position, slots in self.slots.items()}
+        return [
+            ColumnSpec(self.names[i], i, kinds.get(i, NUMBER), self.origins.get(i), zone=self.zone, size=sizes.get(i))
+            for i in range(self.reported)
+        ]
+
+    @property
+    def reported(self) -> int:
+        """The number of raw columns, or of a vector's slots. Importances and contributions are by those."""
+        if self.vector is not None:
+            return self.width or 0
+        return len(self.names) - sum(len(kind.features) - 1 for kind in self.kinds.values())
+
+    @property
+    def encodings(self) -> list[Encoding]:
+        """The encoding of each raw column."""
+        encodings = []
+        further = self.reported
+        for column in self.columns:
+            specs = column.kind.features
+            positions = [column.position, *range(further, further + len(specs) - 1)]
+            further += len(specs) - 1
+            features = [
+                Feature(position, spec.form, spec.steps + self._own_steps(position, column))
+                for position, spec in zip(positions, specs, strict=True)
+            ]
+            encodings.append(Encoding(column, features))
+        return encodings
+
+    @property
+    def owners(self) -> list[int]:
+        """The position of each raw feature's column."""
+        return in_feature_order([[column.position] * len(column.kind.features) for column in self.columns])
+
+    def of_form(self, *forms: Form) -> list[int]:
+        """Return the positions of the raw features that have one of these forms."""
+        specs = in_feature_order([column.kind.features for column in self.columns]) if self.vector is None else []
+        return [position for position, spec in enumerate(specs) if spec.form in forms]
+
+    @property
+    def with_terms(self) -> list[int]:
+        """The positions of the features that have terms, with or without amounts."""
+        return self.of_form(Form.TERMS, Form.AMOUNTS)
+
+    @property
+    def sources(self) -> list[ColumnSpec]:
+        """The columns that a table must have: those of `columns` that aren't derived, and then one for each block."""
+        columns = self.columns
+        blocks = [block for own in self.derived.values() for block in own]
+        raw = [block.column(position) for position, block in enumerate(blocks, len(columns))]
+        return [column for column in columns if column.position not in self.derived] + raw
 
     @property
     def column_names(self) -> list[str]:
@@ -80,7 +158,9 @@ class Features:
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as a saved model holds them. An origin is text, which no reader of JSON rounds."""
-        fields = {
+        if self.derived:
+            raise ArgumentError("a predictor that a pipeline gave can't be saved by itself; save the pipeline")
+        fields: dict[str, Any] = {
             "vector": self.vector,
             "width": self.width,
             "names": list(self.names.items()),
@@ -91,8 +171,13 @@ class Features:
             "lowercase": self.lowercase,
             "bounds": list(self.bounds.items()),
         }
-        if self.kinds:
-            fields["kinds"] = [(position, kind.name) for position, kind in self.kinds.items()]
+        optional = {
+            "kinds": [(position, kind.name) for position, kind in self.kinds.items()],
+            "zone": self.zone != UTC and self.zone._asdict(),
+            "slots": [(position, size, list(names.items())) for position, (size, names) in self.slots.items()],
+            "structs": self.structs,
+        }
+        fields |= {name: value for name, value in optional.items() if value}
         return fields | {name: getattr(self, name) for name in self.additions}
 
     @staticmethod
@@ -111,7 +196,21 @@ class Features:
             kinds={position: kind_named(name) for position, name in fields.get("kinds", [])},
             offset=fields.get("offset"),
             missing=fields.get("missing"),
+            zone=TimeZone.from_json(fields["zone"]) if "zone" in fields else UTC,
+            slots={position: Slots(size, dict(names)) for position, size, names in fields.get("slots", [])},
+            structs=tuple(fields.get("structs", [])),
         )
+
+    def _own_steps(self, position: int, column: ColumnSpec) -> tuple[Step, ...]:
+        """Return the steps that this model adds to those of a feature's kind."""
+        steps: list[Step] = []
+        if position in self.lowercase:
+            steps.append(Lowercase())
+        if self.missing is not None and column.kind == NUMBER:
+            steps.append(AsMissing(self.missing - (column.origin or 0)))
+        if position in self.bounds:
+            steps.append(Within(*self.bounds[position]))
+        return tuple(steps)
 
 
 def in_feature_order(by_column: Sequence[Sequence[T]]) -> list[T]:

@@ -4,24 +4,41 @@ The user's column at position i is the batch's column `f<i>`. A column that has 
 `f<i>_<part>` for each part. Spark (`sparkps.spark.data.selection`) and local tables (`local_frames`) give this layout.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sparkps.errors import DataError
+from sparkps.jit import Array
+from sparkps.learn.data import decoding
+from sparkps.learn.data.bags import bags_of
+from sparkps.learn.data.steps import Step, through
+from sparkps.learn.data.terms import Terms
+from sparkps.learn.data.time_zones import UTC, TimeZone
 
-Matrix = Any  # a numpy array or a scipy CSR matrix, with one row for each of a batch's rows
+Matrix = Any  # a numpy array, a scipy CSR matrix or `Bags`, with one row for each of a batch's rows
+
+
+class Form(Enum):
+    """What a feature's values are."""
+
+    NUMBER = auto()
+    CATEGORY = auto()  # a string, which linear models hash to a key, and trees number
+    TERMS = auto()  # any number of strings
+    AMOUNTS = auto()  # any number of strings, each with a number
 
 
 class FeatureSpec(NamedTuple):
-    """One feature that estimators get from a column.
+    """One feature that estimators get from a column, and the steps that make it of what the column's kind reads.
 
     A column's first feature has the column's name. Any other is called `<column>.<suffix>`.
     """
 
-    categorical: bool  # Linear models hash a category to a key, and trees number it. Other features are numbers.
+    form: Form
+    steps: tuple[Step, ...] = ()
     suffix: str = ""
 
 
@@ -30,8 +47,8 @@ class ColumnKind:
 
     `kinds.COLUMN_KINDS` lists them all.
 
-    Estimators see a column through `to_features`, and a user's own model sees it through `to_matrix`. Neither knows
-    the kind. An instance is pickled for the workers.
+    Estimators see a column through `read` and the steps of `features`, and a user's own model sees it through
+    `to_matrix`. Neither knows the kind. An instance is pickled for the workers.
     """
 
     name: str  # in saved models and in messages
@@ -40,11 +57,12 @@ class ColumnKind:
     sql_type: str | None = None  # what Spark casts the values to, also inside arrays; None leaves them as they are
     arrow_type: pa.DataType  # the same type in Arrow; needed only by a kind that has `features`
 
-    features: tuple[FeatureSpec, ...] = ()  # what `to_features` gives; without any, featuresCols refuses the kind
+    features: tuple[FeatureSpec, ...] = ()  # Without any, featuresCols refuses the kind.
+    has_lists = False  # whether a row's value is itself a list, a map or a vector
 
     dtype: np.dtype = np.dtype(np.float64)  # the widest type that `to_matrix` gives
     whole = False  # whether those values are whole numbers, which floats must hold exactly
-    hashed = False  # whether they are hashed keys, which must never become floats
+    hashed = False  # whether they are the keys of whole strings, which must never become floats
     sparse = False  # whether a model may ask for them as CSR matrices
 
     def __eq__(self, other: object) -> bool:
@@ -57,8 +75,16 @@ class ColumnKind:
         return f"<the kind {self.name!r}>"
 
     def recognizes(self, given: pa.DataType) -> bool:
-        """Say whether a column of this type can be read as this kind. A Spark type is given as its Arrow equivalent."""
+        """Say whether a column of this type is of this kind. A Spark type is given as its Arrow equivalent."""
         raise NotImplementedError
+
+    def accepts(self, given: pa.DataType) -> bool:
+        """Say whether a model that has learned a column as this kind can read one of this type."""
+        return self.recognizes(given)
+
+    def as_arrow(self, values: Any, column: "ColumnSpec") -> pa.Array:
+        """Return a local table's column, which may hold Python's objects, as an Arrow array."""
+        return decoding.as_arrow(values, column.name)
 
     def convert(self, values: pa.Array, column: "ColumnSpec") -> dict[str, pa.Array]:
         """Return a local table's column in the layout, by the names that it has in a batch."""
@@ -68,25 +94,49 @@ class ColumnKind:
             values = values.dictionary_decode()
         if values.null_count == len(values):
             return {column.alias(): pa.nulls(len(values), self.arrow_type)}
-        if not self.recognizes(values.type):
-            raise DataError(f"{column.what} is {values.type}, but the model learned it as {self.name}")
+        if not self.accepts(values.type):
+            raise self.mismatch(values.type, column)
         return {column.alias(): self.cast(values)}
+
+    def mismatch(self, given: pa.DataType, column: "ColumnSpec") -> DataError:
+        """Return the error for a column of a type that can't be read as this kind."""
+        return DataError(f"{column.what} is {given}, but the model learned it as {self.name}")
 
     def cast(self, values: pa.Array) -> pa.Array:
         """Return recognized values as Spark's cast to `sql_type` would."""
         return values.cast(self.arrow_type, safe=False)
 
-    def to_features(self, values: pa.Array) -> Sequence[pa.Array]:
-        """Return an array for each of `features`: strings for categories, or else numbers. Null is a missing value."""
-        return [values]
+    def read(self, batch: pa.RecordBatch, column: "ColumnSpec") -> Any:
+        """Return a batch's column in one of the forms that `steps` lists."""
+        raise NotImplementedError
+
+    def read_one(self, value: Any, column: "ColumnSpec") -> Any:
+        """Return what `read` gives for one value. A kind overrides this to take its usual values past Arrow."""
+        parts = self.convert(self.as_arrow([value], column), column)
+        values = self.read(pa.RecordBatch.from_pydict(parts), column)
+        return values.first_row() if isinstance(values, Terms) else values.tolist()[0]
 
     def to_matrix(self, batch: pa.RecordBatch, column: "ColumnSpec") -> Matrix:
-        """Return a batch's column for a user's own model. It may be a read-only view of the batch."""
-        raise NotImplementedError
+        """Return a batch's column for a user's own model. It may be a read-only view of the batch.
+
+        By default it has the terms of the kind's one feature.
+        """
+        (spec,) = self.features
+        terms = through(spec.steps, self.read(batch, column))
+        return bags_of(*terms.keyed(self.keys_of(terms.names, column)))
+
+    def keys_of(self, strings: pa.Array, column: "ColumnSpec") -> Array:
+        """Return the keys under which some of the column's values reach a user's own model."""
+        return decoding.text_keys(strings, column.salt)
+
+    @property
+    def gives_bags(self) -> bool:
+        """Whether `to_matrix` gives `Bags`."""
+        return any(spec.form in (Form.TERMS, Form.AMOUNTS) for spec in self.features)
 
     def row_shape(self, metadata: Mapping[str, Any]) -> tuple[int, ...] | None:
         """Return the shape of a row of `to_matrix`, or None if the column's Spark `metadata` doesn't tell it."""
-        return ()
+        return None if self.gives_bags else ()
 
 
 class ColumnSpec(NamedTuple):
@@ -97,6 +147,8 @@ class ColumnSpec(NamedTuple):
     kind: ColumnKind
     origin: int | None = None  # a whole number that is subtracted exactly, before the values become doubles
     salt: int = 0  # of the keys that `to_matrix` gives
+    zone: TimeZone = UTC  # on whose clocks an instant is read
+    size: int | None = None  # of a vector, if it is known
 
     @property
     def what(self) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping, Set
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,14 @@ import pyarrow as pa
 
 from sparkps.errors import DataError, require_count
 from sparkps.jit import Array
-from sparkps.learn.data.decoding import nested_numbers, text_keys
+from sparkps.learn.data.decoding import as_arrow, first_object, nested_numbers, text_keys
+from sparkps.learn.data.derived import derive
 from sparkps.learn.data.features import Features
-from sparkps.learn.data.kinds import NUMBER, TEXT, VECTOR, VECTOR_TYPE
+from sparkps.learn.data.kinds import NUMBER, TEXT, VECTOR
 from sparkps.learn.data.layout import ColumnSpec
 from sparkps.learn.data.metadata import require_same_encoding
 from sparkps.learn.data.offsets import OFFSET
+from sparkps.learn.data.paths import heads_of, matching
 
 _BATCH_ROWS = 16_384
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"  # in a table read from Parquet that Spark wrote
@@ -28,31 +29,33 @@ def batches_of(data: Any, features: Features) -> Iterator[pa.RecordBatch]:
     `data` is a pandas or Arrow table, a dict of columns, a numpy or scipy matrix of the features alone, or one row: a
     dict of single values, a pandas series or a Spark Row.
     """
-    columns = features.columns
+    columns = features.sources
     if hasattr(data, "asDict") and not _is_table(data):
         data = data.asDict()
     if isinstance(data, pa.Table | pa.RecordBatch):
         require_same_encoding(features, _spark_metadata(data, columns))
-    arrays = _raw_columns(data, columns) if features.vector is None else _vector_column(data, columns[0])
+    is_matrix = isinstance(data, np.ndarray) or hasattr(data, "tocsr")
+    if is_matrix and [column.kind for column in columns] == [VECTOR]:
+        arrays = VECTOR.convert_matrix(data, columns[0])
+    else:
+        arrays = _raw_columns(data, columns)
     if features.offset is not None:
         arrays[OFFSET] = _offset_column(data, features.offset, len(next(iter(arrays.values()))))
-    return (batch for batch in pa.table(arrays).to_batches(_BATCH_ROWS) if batch.num_rows)
+    return (_with_derived(batch, features) for batch in pa.table(arrays).to_batches(_BATCH_ROWS) if batch.num_rows)
 
 
 def column_of(data: Any, name: str) -> Any:
-    """Return a table's column. As in Spark, letter case counts only where it tells two columns apart."""
-    return data[_name_in(data, name)]
+    """Return a table's column, or a field of one by its path, such as `loc.x`.
 
-
-def as_arrow(values: Any, name: str) -> pa.Array:
-    """Return the values of the column `name` as one Arrow array."""
-    if isinstance(values, str | bytes | Mapping | Set):  # Arrow would take its letters or its keys for the values.
-        raise DataError(f"column {name!r} must be a list of values, not a {type(values).__name__}")
-    try:
-        array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError) as error:
-        raise DataError(f"column {name!r} isn't a list of values of one type: {error}") from None
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    As in Spark, letter case counts only where it tells two names apart.
+    """
+    if hasattr(data, "asDict") and not _is_table(data):
+        data = data.asDict()
+    names = _names_in(data)
+    for head, rest in heads_of(name):
+        if len(matches := matching(head, names)) == 1:
+            return data[matches[0]] if rest is None else _field_of(data[matches[0]], rest, name)
+    raise DataError(f"the model needs one column {name!r}, and the table has {names}")
 
 
 def string_keys(strings: Any, position: int = 0) -> Array:
@@ -117,31 +120,50 @@ def hash_string_columns(values: Any, what: str) -> Array | None:
     return keys.reshape(cells.shape)
 
 
-def _name_in(data: Any, name: str) -> Any:
-    """Return the table's own spelling of a column's name."""
+def _names_in(data: Any) -> list[Any]:
     if isinstance(data, pa.Table | pa.RecordBatch):
-        names = data.schema.names
-    elif hasattr(data, "keys"):
-        names = list(data.keys())
-    else:
+        return list(data.schema.names)
+    if not hasattr(data, "keys"):
         raise DataError(f"the model takes a pandas or Arrow table with its columns, not this {type(data).__name__}")
-    matches = [each for each in names if each == name]
-    if not matches:
-        matches = [each for each in names if str(each).lower() == name.lower()]
-    if len(matches) != 1:
-        raise DataError(f"the model needs one column {name!r}, and the table has {names}")
-    return matches[0]
+    return list(data.keys())
+
+
+def _field_of(structs: Any, path: str, name: str) -> Any:
+    """Return a field of one struct or of a column of them. `name` is its whole path."""
+    if structs is None or isinstance(structs, float):
+        return None
+    if isinstance(structs, Mapping) or hasattr(structs, "asDict"):
+        return _field_or_refusal(structs, path, name)
+    if _is_one_value(structs):
+        raise DataError(f"the model needs the field {name!r}, and the table has no struct there, but {structs!r}")
+    if first_object(structs) is not None:  # Fields that the model doesn't read may hold anything.
+        return [_field_of(struct, path, name) for struct in structs]
+    array = as_arrow(structs, name)
+    if array.null_count == len(array):
+        return pa.nulls(len(array))
+    if not pa.types.is_struct(array.type):
+        raise DataError(f"the model needs the field {name!r}, and the table has no struct there, but {array.type}")
+    return _field_or_refusal(dict(zip((field.name for field in array.type), array.flatten(), strict=True)), path, name)
+
+
+def _field_or_refusal(fields: Any, path: str, name: str) -> Any:
+    try:
+        return column_of(fields, path)
+    except DataError:
+        names = _names_in(fields.asDict() if hasattr(fields, "asDict") else fields)
+        raise DataError(f"the model needs the field {name!r}, and the struct has {names}") from None
 
 
 def _spark_metadata(table: pa.Table | pa.RecordBatch, columns: list[ColumnSpec]) -> dict[int, dict[str, Any]]:
-    """Return what Spark recorded about each of these columns of an Arrow table, by position."""
+    """Return what Spark recorded about those of these columns that an Arrow table has at its top, by position."""
     schema = json.loads((table.schema.metadata or {}).get(_SPARK_SCHEMA, "{}"))
     in_schema = {field["name"]: field["metadata"] for field in schema.get("fields", [])}
     metadata = {}
     for column in columns:
-        field = table.schema.field(_name_in(table, column.name))
-        in_field = (field.metadata or {}).get(_SPARK_FIELD, "{}")
-        metadata[column.position] = in_schema.get(field.name) or json.loads(in_field)
+        if len(matches := matching(column.name, table.schema.names)) == 1:
+            field = table.schema.field(matches[0])
+            in_field = (field.metadata or {}).get(_SPARK_FIELD, "{}")
+            metadata[column.position] = in_schema.get(field.name) or json.loads(in_field)
     return metadata
 
 
@@ -155,15 +177,37 @@ def _is_one_value(value: Any) -> bool:
     return not hasattr(value, "__len__") or getattr(value, "shape", None) == ()
 
 
-def _is_one_vector(value: Any) -> bool:
-    if hasattr(value, "toArray"):
+def _is_one_list(value: Any) -> bool:
+    """Say whether a value is one row's list, map or vector, and no column of those."""
+    if isinstance(value, Mapping | Set) or hasattr(value, "toArray") or _is_one_value(value):
         return True
-    return not _is_one_value(value) and isinstance(next(iter(value), None), Number | np.bool_)
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return False
+    first = next((item for item in value if item is not None), None)
+    is_pair = isinstance(first, tuple) and len(first) == 2 and isinstance(first[0], str)
+    return first is not None and (is_pair or (_is_one_value(first) and first == first))
 
 
 def _as_python(value: Any) -> Any:
     """Return one of numpy's scalars as Python's, and any other value as it is."""
-    return value.item() if hasattr(value, "item") else value
+    is_scalar = isinstance(value, np.generic | np.ndarray) and value.shape == ()
+    return value.item() if is_scalar and value.dtype.kind not in "Mf" else value[()] if is_scalar else value
+
+
+def _is_one_row(data: Any, columns: list[ColumnSpec], given: list[Any]) -> bool:
+    """Say whether these are one row's values. Columns of lists tell that only if there are no others."""
+    if _is_table(data):
+        return False
+    plain = {column.name: value for column, value in zip(columns, given, strict=True) if not column.kind.has_lists}
+    if not plain:
+        return any(map(_is_one_list, given))
+    single = [name for name, value in plain.items() if _is_one_value(value)]
+    if 0 < len(single) < len(plain):
+        raise DataError(
+            f"column {single[0]!r} is a single value, but others are lists; "
+            "give a single value for every column, or a list for every column"
+        )
+    return bool(single)
 
 
 def _raw_columns(data: Any, columns: list[ColumnSpec]) -> dict[str, pa.Array]:
@@ -172,21 +216,28 @@ def _raw_columns(data: Any, columns: list[ColumnSpec]) -> dict[str, pa.Array]:
     if isinstance(data, np.ndarray) and data.shape[1:] == (len(columns),):
         data = dict(zip(names, data.T, strict=True))
     given = [column_of(data, name) for name in names]
-    single = [name for name, values in zip(names, given, strict=True) if _is_one_value(values)]
-    if len(single) == len(columns):
+    if _is_one_row(data, columns, given):
         given = [[_as_python(value)] for value in given]
-    elif single:
-        raise DataError(
-            f"column {single[0]!r} is a single value, but others are lists; "
-            "give a single value for every column, or a list for every column"
-        )
-    arrays = list(map(as_arrow, given, names))
+    arrays = [column.kind.as_arrow(values, column) for column, values in zip(columns, given, strict=True)]
     converted = {}
     for column, array in zip(columns, arrays, strict=True):
         if len(array) != len(arrays[0]):
             raise DataError(f"{column.what} has {len(array)} values, but {names[0]!r} has {len(arrays[0])}")
         converted.update(column.kind.convert(array, column))
     return converted
+
+
+def _with_derived(batch: pa.RecordBatch, features: Features) -> pa.RecordBatch:
+    """Return a batch of the model's `sources`, with the columns that a pipeline derives from them."""
+    if not features.derived:
+        return batch
+    columns = features.columns
+    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+    first = len(columns)
+    for position, blocks in features.derived.items():
+        arrays |= derive(batch, blocks, first, columns[position])
+        first += len(blocks)
+    return pa.RecordBatch.from_pydict(arrays)
 
 
 def _offset_column(data: Any, name: str, rows: int) -> pa.Array:
@@ -198,16 +249,3 @@ def _offset_column(data: Any, name: str, rows: int) -> pa.Array:
     if len(offsets) != rows:
         raise DataError(f"{column.what} has {len(offsets)} values, but the features have {rows}")
     return offsets
-
-
-def _vector_column(data: Any, column: ColumnSpec) -> dict[str, pa.Array]:
-    """Return a matrix in the layout, or a table's column of lists or of Spark's vectors."""
-    if isinstance(data, np.ndarray) or hasattr(data, "tocsr"):
-        return VECTOR.convert_matrix(data, column)
-    values = column_of(data, column.name)
-    if not _is_table(data) and _is_one_vector(values):
-        values = [values]
-    if not _is_one_value(values) and hasattr(next(iter(values), None), "toArray"):  # objects, as `toPandas` gives them
-        structs = [None if vector is None else vector.__UDT__.serialize(vector) for vector in values]
-        values = pa.array(structs, VECTOR_TYPE)
-    return VECTOR.convert(as_arrow(values, column.name), column)

@@ -55,10 +55,14 @@ def categories_of(metadata: dict[str, Any]) -> list[str] | None:
 def require_same_encoding(features: Features, metadata: dict[int, dict[str, Any]]) -> None:
     """Refuse columns whose `metadata` contradicts what a model learned. It is by position, and a vector's is at 0."""
     if features.vector is not None:
-        VectorMetadata(features.names, features.nominal).require_same(VectorMetadata.of(metadata[0]), features.vector)
+        given_slots = VectorMetadata.of(metadata.get(0, {}))
+        VectorMetadata(features.names, features.nominal).require_same(given_slots, features.vector)
         return
+    for position, slots in features.slots.items():
+        given_slots = VectorMetadata.of(metadata.get(position, {}))
+        VectorMetadata(slots.names, {}).require_same(given_slots, features.names[position])
     for position, learned in features.nominal.items():
-        given = categories_of(metadata[position]) or []
+        given = categories_of(metadata.get(position, {})) or []
         require_same_categories(learned, given, f"column {features.names[position]!r}")
 
 

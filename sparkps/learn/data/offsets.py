@@ -1,5 +1,7 @@
 """The offset: a column that is added to the margin as it is, in fitting and in scoring."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 
@@ -17,8 +19,15 @@ def read_offsets(batch: pa.RecordBatch, name: str) -> Array:
         raise DataError(f"column {name!r} has a null offset, as Spark's log gives for 0; drop or fill such rows")
     offsets = numbers(column) + 0.0  # -0.0 becomes 0.0
     if not np.isfinite(offsets).all():
-        raise DataError(f"column {name!r} has the offset {offsets[~np.isfinite(offsets)][0]}; offsets must be finite")
+        finite_offset(offsets[~np.isfinite(offsets)][0], name)
     return offsets
+
+
+def finite_offset(offset: float, name: str) -> float:
+    """Return one offset, unless it isn't finite."""
+    if not math.isfinite(offset):
+        raise DataError(f"column {name!r} has the offset {offset}; offsets must be finite")
+    return offset
 
 
 def for_one_margin(name: str, classes: int) -> DataError:

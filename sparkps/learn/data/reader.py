@@ -4,23 +4,25 @@ Batches come in the layout that `sparkps.learn.data.layout` describes. No row be
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError, PrecisionError
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
-from sparkps.learn.data.decoding import numbers, text_keys
-from sparkps.learn.data.features import Features, in_feature_order
+from sparkps.learn.data.decoding import text_keys
+from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import VECTOR
+from sparkps.learn.data.layout import Form
 from sparkps.learn.data.precision import PrecisionCheck
 from sparkps.learn.data.rows import Rows
+from sparkps.learn.data.steps import AsMissing, through
 from sparkps.learn.data.targets import DatasetStats, LabelSpec, TargetReader, Targets
+from sparkps.learn.data.terms import Terms
 from sparkps.learn.data.uniqueness import UniqueCount
 
 _UNIQUE_FRACTION = 0.95  # of the rows, above which a string column is prose or a row id
@@ -32,12 +34,13 @@ class Chunk(NamedTuple):
     """The features of one batch, whatever kinds of columns they come from.
 
     `numbers` has a vector's entries, or the raw features as dense rows, with NaN for a missing number and 0 under each
-    categorical feature. `text` has the categorical features' strings, by position.
+    other feature. `text` has the categorical features' strings and `terms` the other features' terms, by position.
     """
 
     numbers: Rows
     text: dict[int, pa.Array]
     width: int
+    terms: dict[int, Terms]
 
     @property
     def matrix(self) -> Array:
@@ -63,47 +66,39 @@ def _read(batch: pa.RecordBatch, features: Features, width: int | None, dtype: D
         return _read_raw(batch, features, dtype or np.float64)
     (column,) = features.columns
     rows, width = VECTOR.to_rows(batch, column, width, dtype)
-    return Chunk(rows if features.missing is None else _with_missing(rows, width, features), {}, width)
+    if features.missing is not None:
+        rows = _with_missing(rows, width, features.missing, column.what)
+    return Chunk(rows, {}, width, {})
 
 
-def _with_missing(rows: Rows, width: int, features: Features) -> Rows:
+def _with_missing(rows: Rows, width: int, missing: float, what: str) -> Rows:
     """Return a vector's rows with NaN in place of the value that counts as missing."""
-    if features.missing == 0 and not rows.is_dense:
+    if missing == 0 and not rows.is_dense:
         if width > _WIDEST_WITHOUT_ZEROS:
             raise DataError(
-                f"column {features.vector!r} has sparse vectors of size {width:,}, and missing=0 takes at most "
+                f"{what} has sparse vectors of size {width:,}, and missing=0 takes at most "
                 f"{_WIDEST_WITHOUT_ZEROS:,}. Leave missing out: sparse vectors then stay sparse, with 0 as a value"
             )
         rows = rows.densified(width)
-    return rows._replace(values=_as_missing(rows.explicit_values(), features.missing))
-
-
-def _as_missing(values: Array, missing: Any) -> Array:
-    """Return the values with NaN for those that equal `missing` as float32, as XGBoost compares them."""
-    with np.errstate(over="ignore"):
-        return np.where(values.astype(np.float32) == np.float32(missing), np.nan, values)
+    return rows._replace(values=AsMissing(missing).batch(rows.explicit_values()))
 
 
 def _read_raw(batch: pa.RecordBatch, features: Features, dtype: DTypeLike) -> Chunk:
-    by_column = [column.kind.to_features(batch.column(column.alias())) for column in features.columns]
-    arrays = in_feature_order(by_column)
-    matrix = np.zeros((batch.num_rows, len(arrays)), dtype)
+    matrix = np.zeros((batch.num_rows, len(features.names)), dtype)
     text = {}
+    terms = {}
     with np.errstate(over="ignore"):
-        for position, array in enumerate(arrays):
-            if position in features.lowercase:
-                text[position] = pc.utf8_lower(array)
-            elif position in features.text:
-                text[position] = array
-            else:
-                matrix[:, position] = numbers(array, None)
-                if features.missing is not None:
-                    missing = features.missing - features.origins.get(position, 0)
-                    matrix[:, position] = _as_missing(matrix[:, position], missing)
-    for position, (low, high) in features.bounds.items():
-        values = matrix[:, position]
-        values[np.isfinite(values) & ((values < low) | (values > high))] = np.nan
-    return Chunk(Rows.dense(matrix), text, len(arrays))
+        for column, own in features.encodings:
+            raw = column.kind.read(batch, column)
+            for position, form, steps in own:
+                values = through(steps, raw)
+                if form is Form.NUMBER:
+                    matrix[:, position] = values
+                elif form is Form.CATEGORY:
+                    text[position] = values
+                else:
+                    terms[position] = values
+    return Chunk(Rows.dense(matrix), dict(sorted(text.items())), len(features.names), terms)
 
 
 class TrainingReader:
@@ -166,8 +161,8 @@ class TrainingReader:
         if not self._unique_counts or rows < _FEWEST_ROWS:
             return
         if all(count.total(worker) > _UNIQUE_FRACTION * rows for count in self._unique_counts.values()):
-            names = " and ".join(map(repr, self._features.names.values()))
+            names = " and ".join(map(repr, self._features.column_names))
             raise DataError(
                 f"nearly every value of {names} is unique, so a model could only memorize the rows. A string counts as "
-                "one category: turn prose into a vector of words, as Tokenizer and HashingTF do, and leave out row ids"
+                "one category: list prose in textCols, and leave out row ids"
             )

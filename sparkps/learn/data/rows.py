@@ -96,6 +96,23 @@ def concatenate(chunks: Sequence[Rows]) -> Rows:
     return Rows(np.cumsum(lengths), np.concatenate([chunk.keys for chunk in chunks]), values)
 
 
+def side_by_side(parts: Sequence[Rows]) -> Rows:
+    """Return rows that have the entries of each part in turn. The parts have explicit keys and values."""
+    if len(parts) == 1:
+        return parts[0]
+    offsets = np.sum([part.offsets for part in parts], axis=0)
+    keys = np.empty(offsets[-1], parts[0].keys.dtype)
+    values = np.empty(offsets[-1], parts[0].values.dtype)
+    starts = offsets[:-1].copy()
+    for part in parts:
+        lengths = np.diff(part.offsets)
+        places = np.repeat(starts - part.offsets[:-1], lengths) + np.arange(part.entries)
+        keys[places] = part.keys
+        values[places] = part.values
+        starts += lengths
+    return Rows(offsets, keys, values)
+
+
 @kernel
 def key_at(rows: Rows, start: int, k: int) -> int:
     """Return the key of entry `k`, whose row begins at the entry `start`."""

@@ -130,10 +130,14 @@ class Family:
         """Return the means at these margins. One outside the family's range moves to its edge, as in MLlib."""
         with np.errstate(all="ignore"):
             means = np.nan_to_num(self.link.means(margins).values, nan=0.0)
+        return np.clip(means, *self.prediction_range)
+
+    @property
+    def prediction_range(self) -> tuple[float, float]:
+        """The least and the greatest prediction."""
         if self.variance_power == 0:
-            return means
-        greatest = 1 - _LEAST_PREDICTION if self.variance_power is None else _GREATEST
-        return np.clip(means, _LEAST_PREDICTION, greatest)
+            return -_GREATEST, _GREATEST
+        return _LEAST_PREDICTION, 1 - _LEAST_PREDICTION if self.variance_power is None else _GREATEST
 
     def scored(self, margins: Array) -> Means:
         """Return the `predictions` at these margins, with the link's slopes."""

@@ -48,13 +48,20 @@ class Levels(NamedTuple):
 
 
 def treat(
-    worker: Worker, examples: LabeledRows, keys: Array, family: Family, *, shrink: bool, fit_intercept: bool
+    worker: Worker,
+    examples: LabeledRows,
+    keys: Array,
+    family: Family,
+    *,
+    shrink: bool,
+    fit_intercept: bool,
+    with_terms: list[int],
 ) -> Levels:
     """Return the treatment of the keys of raw columns. The rows must have the user's own values.
 
     Without `shrink`, every string column gets a reference. With it, a rare missing number is shrunk by itself, and so
     is a number that is 0 in every row with an event. If there is no intercept, the first column that would get a
-    reference keeps all its levels.
+    reference keeps all its levels. So do the features `with_terms`, since a row may have any number of those.
     """
     width = examples.stats.width
     rows, events, squares, all_events = _count(worker, examples.sections, keys, family)
@@ -67,7 +74,7 @@ def treat(
         own = positions[(columns == column) & (positions >= 0)]
         if shrink and (events[own] < _ENOUGH_EVENTS).any():
             shrunk.append(own)
-        elif len(own):
+        elif len(own) and column not in with_terms:
             references.append(own[rows[own].argmax()])
     if shrink:
         is_missing = (keys >= width) & (keys < 2 * width)

@@ -11,8 +11,8 @@ from sparkps.kernels.elementary import exp, expm1, log, log1p, power
 
 POWERS = {"identity": 1.0, "log": 0.0, "inverse": -1.0, "sqrt": 0.5}  # of the power links that have names
 _PROBIT_SCALE = 1.7  # The logistic function of this multiple of x is within 0.01 of the normal distribution at x.
-_SERIES_BELOW = 3.0  # standard deviations; beyond them, the normal tail comes from a continued fraction
-_TERMS = 40  # of either
+SERIES_BELOW = 3.0  # standard deviations; beyond them, the normal tail comes from a continued fraction
+TERMS = 40  # of either
 
 
 class Means(NamedTuple):
@@ -109,11 +109,11 @@ def raised(bases: Array, exponent: float) -> Array:
 
 def _normal_tails(sizes: Array, densities: Array) -> Array:
     """Return the normal probability beyond each size, given the density there. scipy's depends on the processor."""
-    near = np.minimum(sizes, _SERIES_BELOW)
+    near = np.minimum(sizes, SERIES_BELOW)
     sums = np.ones(len(sizes))
     _sum_series(near, sums)
     tails = 0.5 - densities * near * sums
-    far = np.flatnonzero(sizes > _SERIES_BELOW)
+    far = np.flatnonzero(sizes > SERIES_BELOW)
     fractions = sizes[far]
     _continue_fractions(sizes[far], fractions)
     tails[far] = densities[far] / fractions
@@ -123,7 +123,7 @@ def _normal_tails(sizes: Array, densities: Array) -> Array:
 @kernel
 def _sum_series(x: Array, sums: Array) -> None:
     """Turn ones into 1 + x²/3 + x⁴/(3·5) + …"""
-    for term in range(_TERMS, 0, -1):
+    for term in range(TERMS, 0, -1):
         factor = 1 / (2 * term + 1)
         for i in range(len(x)):
             sums[i] = 1 + sums[i] * (x[i] * x[i] * factor)
@@ -132,6 +132,6 @@ def _sum_series(x: Array, sums: Array) -> None:
 @kernel
 def _continue_fractions(x: Array, fractions: Array) -> None:
     """Turn a copy of x into x + 1/(x + 2/(x + 3/…)), which is the density over the tail."""
-    for term in range(_TERMS, 0, -1):
+    for term in range(TERMS, 0, -1):
         for i in range(len(x)):
             fractions[i] = x[i] + term / fractions[i]

@@ -153,7 +153,15 @@ class GLMTrainer:
         if self.label_spec.features.vector is not None or self.reg_param:
             return Levels()
         shrink = self.reg_param is None
-        return levels.treat(worker, examples, keys, self.family, shrink=shrink, fit_intercept=self.fit_intercept)
+        return levels.treat(
+            worker,
+            examples,
+            keys,
+            self.family,
+            shrink=shrink,
+            fit_intercept=self.fit_intercept,
+            with_terms=self.label_spec.features.with_terms,
+        )
 
     def _outlier_bounds(self, worker: Worker, rows: Conditioned) -> outliers.Bounds:
         """Return bounds for the raw columns whose far values contradict a least-squares fit of the label."""

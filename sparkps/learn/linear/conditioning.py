@@ -7,6 +7,7 @@ import numpy as np
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.layout import Form
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import scaling
 from sparkps.learn.linear.batches import INTERCEPT
@@ -112,6 +113,8 @@ def condition(worker: Worker, examples: LabeledRows, features: Features, centre:
 
     centres = ByKey(ranges.keys[: ranges.centred], ranges.centre[: ranges.centred])
     narrow = (ranges.spread > 0) & (ranges.spread < scaling.NARROW * np.abs(ranges.centre))
+    if raw_columns:  # A scorer takes centres only from numbers, which every row has.
+        narrow &= (ranges.keys >= 0) & (ranges.keys < raw_columns)
     coordinates = Coordinates(
         raw_columns, magnitudes, centres, ranges.keys[narrow], _baseline(measured, magnitudes, raw_columns)
     )
@@ -129,5 +132,5 @@ def _may_be_uneven(rows: Rows, features: Features) -> bool:
     """Say whether this worker's keys may differ in scale, or need a centre."""
     if features.vector:  # Vectors of small counts, as one-hot encoding and hashing make them, are even already.
         return len(rows.values) > 0 and not scaling.small_counts(rows.values)
-    has_numbers = len(features.text) < len(features.names)  # Even flags need their mean, for a missing number.
+    has_numbers = bool(features.of_form(Form.NUMBER))  # Even flags need their mean, for a missing number.
     return has_numbers or len(rows.values) > 0

@@ -39,7 +39,7 @@ def entries_of(chunk: Chunk, features: Features, codes: bool, centres: ByKey, ba
         rows, columns = raw_entries(chunk, features, codes, features.names)
         values = np.nan_to_num(rows.values - centres.at(rows.keys, 0.0), copy=False)
         baselines = baseline.at(rows.keys, np.zeros(rows.entries))
-        return Entries(rows._replace(values=values), baselines, np.tile(columns, rows.size))
+        return Entries(rows._replace(values=values), baselines, columns)
     both = ByKey(np.append(centres.keys, baseline.keys), np.append(centres.values, baseline.values))
     rows = scaling.less_centres(keyed_rows(chunk, features, codes), both)
     baselines = baseline.at(rows.keys, np.zeros(rows.entries))

@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkps.jit import Array, kernel, mix
 from sparkps.kernels.keys import KeyIndex
-from sparkps.learn.data.decoding import text_keys
+from sparkps.learn.data.decoding import NULL_SPELLINGS, text_keys
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.reader import Chunk
+from sparkps.learn.data.terms import MISSING_SUFFIX
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,8 +44,9 @@ class ValueNames:
 
     def read(self, chunk: Chunk) -> None:
         """Keep the values that no earlier chunk had."""
-        for column, text in chunk.text.items():
-            values = text.unique()
+        distinct = {column: text.unique() for column, text in chunk.text.items()}
+        distinct |= {column: terms.with_missing_named().names for column, terms in chunk.terms.items()}
+        for column, values in distinct.items():
             keys = text_keys(values, column)
             new = self._new(keys)
             self._keep(keys[new], column, values.take(new))
@@ -75,16 +78,24 @@ def _as_text(numbers: Array, origin: int) -> pa.Array:
 
 
 def merge_names(tables: list[pa.Table], keys: Array) -> pa.Table:
-    """Return the names that `keys` have, once each, in the order of the keys."""
+    """Return the names that `keys` have, once each, in the order of the keys.
+
+    Those that could be taken for a null stay even without a key, so that an export knows that they are values.
+    """
     table = pa.concat_tables(tables)
     if not len(table):
         return table
+    spellings = pa.array([*NULL_SPELLINGS, *map(str.lower, NULL_SPELLINGS)], pa.large_string())
+    keys = np.append(keys, table["key"].filter(pc.is_in(table["value"], spellings)).to_numpy())
     _, indices, _ = np.intersect1d(table["key"].to_numpy(), keys, return_indices=True)
     return table.take(indices)
 
 
 def describe_keys(keys: Array, names: pa.Table, features: Features) -> "pd.DataFrame":
-    """Return each key's `column` and `value`: None for a number, else a string, "(missing)" or "(null)"."""
+    """Return each key's `column` and `value`: None for a number, else a string, "(missing)" or "(null)".
+
+    The value of a column's further feature starts with what that is, as in "hour=7".
+    """
     import pandas as pd
 
     if features.vector is not None:
@@ -102,4 +113,12 @@ def describe_keys(keys: Array, names: pa.Table, features: Features) -> "pd.DataF
     codes = pd.DataFrame({"column": code_columns, "value": code_values.astype(str)}, code_keys)
     strings = names.to_pandas().set_index("key").fillna({"value": "(null)"})
     found = pd.concat([numbers, codes, strings]).reindex(keys).reset_index(drop=True)
-    return found.assign(column=found["column"].map(features.names))
+    for position, (_, slot_names) in features.slots.items():
+        own = found["column"] == position
+        named = {f"{slot}{end}": name + end for slot, name in slot_names.items() for end in ("", MISSING_SUFFIX)}
+        found.loc[own, "value"] = found.loc[own, "value"].map(named).fillna(found.loc[own, "value"])
+    for column, own_features in features.encodings:
+        for feature, spec in zip(own_features[1:], column.kind.features[1:], strict=True):
+            own = found["column"] == feature.position
+            found.loc[own, "value"] = f"{spec.suffix}=" + found.loc[own, "value"].astype(str)
+    return found.assign(column=found["column"].map(dict(enumerate(map(features.name, features.owners)))))

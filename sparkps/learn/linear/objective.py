@@ -78,6 +78,7 @@ class Objective:
             fits_constants=not (self.fit_intercept or self.as_mllib),
             unusual=rows.unusual,
             numbers=stats.width if self.standardize == "numbers" else None,
+            has_amounts=rows.examples.has_amounts,
             has_offsets=labels.shift is not None,
             box=self.bounds and self.bounds.box(stats.classes, spec.outputs, stats.width, rows.unusual.magnitudes),
         )

@@ -69,6 +69,7 @@ class Problem(NamedTuple):
     partners: float = 1.0  # the other entries in an entry's row, on average, with which it pairs
     unusual: UnusualKeys = UnusualKeys()
     numbers: int | None = None  # if set, only the keys below it are standardized, and by their usual spreads
+    has_amounts: bool = False  # With `numbers`, each other key then counts in units of its usual value.
     has_offsets: bool = False  # whether the rows have offsets, which a regression has taken from its labels by now
     box: Box | None = None  # which holds the coefficients, and the intercepts with their `base`
 
@@ -93,11 +94,9 @@ class Problem(NamedTuple):
 
     def scales(self, keys: Array, moments: Array) -> Array:
         """Return what the solver divides each key's values by."""
-        ones = np.ones(len(moments))
         if not self.scaled:
-            return ones
-        mean_squares = np.divide(moments[:, SQUARES], moments[:, WEIGHT], out=ones, where=moments[:, SQUARES] > 0)
-        return np.maximum(np.sqrt(mean_squares), self.unusual.least_scales.at(keys, 0.0))
+            return np.ones(len(moments))
+        return np.maximum(_usual_values(moments), self.unusual.least_scales.at(keys, 0.0))
 
     def scale(self, part: HeldBatch, moments: Array) -> None:
         """Divide a batch's values by their scales, in place."""
@@ -128,7 +127,8 @@ class Problem(NamedTuple):
             units = self.deviations(keys, moments)
         else:
             spreads = self.unusual.spreads.at(keys, self.deviations(keys, moments))
-            units = np.where((keys >= 0) & (keys < self.numbers), spreads, 1.0)
+            others = self.unusual.spreads.at(keys, _usual_values(moments)) if self.has_amounts else 1.0
+            units = np.where((keys >= 0) & (keys < self.numbers), spreads, others)
         return np.where(_are_features(keys), units / self.scales(keys, moments), 0)
 
     def ridge(self, keys: Array, moments: Array) -> list[Array]:
@@ -151,6 +151,12 @@ class Problem(NamedTuple):
     def start(self, initial: LinearScorer, keys: Array, moments: Array) -> Array:
         """Return the coefficients of the model that training continues from."""
         return initial.rows_of(keys) * (self.scales(keys, moments) / self.label_unit)[:, None]
+
+
+def _usual_values(moments: Array) -> Array:
+    """Return the root mean square of each key's values, over the rows that have it."""
+    ones = np.ones(len(moments))
+    return np.sqrt(np.divide(moments[:, SQUARES], moments[:, WEIGHT], out=ones, where=moments[:, SQUARES] > 0))
 
 
 def _are_features(keys: Array) -> Array:

@@ -16,6 +16,7 @@ from sparkps.jit import Array
 from sparkps.learn.data import sections
 from sparkps.learn.data.chunks import Columns
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.layout import Form
 from sparkps.learn.data.precision import WHOLE_IN_FLOAT32
 from sparkps.learn.data.reader import Chunk, TrainingChunk, TrainingReader
 from sparkps.learn.data.rows import Rows
@@ -69,6 +70,7 @@ class LabeledRows(NamedTuple):
     names: pa.Table  # the values behind the rows' hashed keys
     id_columns: IdColumns
     held_out: HeldOut | None = None  # if the fit has validation rows, on which nothing else here depends
+    has_amounts: bool = False  # whether some hashed keys have other values than 1
 
     def each_rows(self) -> Iterator[Rows]:
         """Yield each section's features."""
@@ -101,16 +103,16 @@ def read(
     features = spec.features
     memory = worker.memory
     reader = TrainingReader(worker, spec, summed=True)
-    has_raw_numbers = features.vector is None and len(features.text) < len(features.names)
+    plain_numbers = [position for position in features.of_form(Form.NUMBER) if position not in features.kinds]
     with worker.phase("load"):
         held_out = HeldOut(memory.hold(), memory.hold()) if spec.validation else None
         chunks: Iterable[TrainingChunk] = (
             _training_chunks(reader, source, held_out) if held_out else reader.read(source)
         )
         id_columns = {}
-        if codes and has_raw_numbers:  # Only all workers' rows tell which columns hold ids, and so what the keys are.
+        if codes and plain_numbers:  # Only all workers' rows tell which columns hold ids, and so what the keys are.
             raw = memory.hold(chunks)
-            id_columns = _find_id_columns(worker, raw, features)
+            id_columns = _find_id_columns(worker, raw, features, plain_numbers)
             chunks = raw.drain()
         encoder = _KeyEncoder(features, allow_dense, codes, id_columns, memory.hold())
         keyed = _in_one_form(memory.hold(map(encoder.encode, chunks)), features)
@@ -131,7 +133,8 @@ def read(
         held = memory.hold(map(_section_of, in_order))
         for emptied in (keyed, targets, draws, encoder.hashes):
             emptied.clear()
-    return LabeledRows(held, layout, stats, encoder.names.table(), id_columns, held_out)
+    has_amounts = bool(features.of_form(Form.AMOUNTS))
+    return LabeledRows(held, layout, stats, encoder.names.table(), id_columns, held_out, has_amounts)
 
 
 def _training_chunks(
@@ -214,12 +217,13 @@ def _compact(rows: Rows) -> Rows:
     return rows
 
 
-def _find_id_columns(worker: Worker, chunks: SpillList[TrainingChunk], features: Features) -> IdColumns:
-    """Return the columns whose numbers are all whole, and mostly repeat, and aren't all among the small codes.
+def _find_id_columns(
+    worker: Worker, chunks: SpillList[TrainingChunk], features: Features, columns: list[int]
+) -> IdColumns:
+    """Return those `columns` whose numbers are all whole, and mostly repeat, and aren't all among the small codes.
 
     Each has bounds, beyond which a new id is to count as missing. As a number, it would swamp the pairs that it is in.
     """
-    columns = sorted(set(features.names) - set(features.text))
     counts = np.zeros((len(columns), 4), np.int64)
     for chunk in chunks:
         counts += [_count_kinds(_finite_values(chunk, column)) for column in columns]

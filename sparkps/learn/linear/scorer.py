@@ -11,15 +11,17 @@ from sparkps.io.row_files import as_fixed_lists
 from sparkps.jit import Array, kernel, prefetch
 from sparkps.kernels.algebra import product
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.one_row import RowFeatures
 from sparkps.learn.data.reader import read_chunk
 from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.linear import contributions, scaling
-from sparkps.learn.linear.entries import keyed_rows
+from sparkps.learn.linear.entries import RowEntries, keyed_rows
 from sparkps.learn.linear.names import NO_NAMES
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.part_files import KEY, PartFiles
-from sparkps.learn.predictor import Scorer
+from sparkps.learn.row_predictions import RowMargins
 from sparkps.learn.row_source import Gathered, MemoryRows, PartFileRows, RowSource
+from sparkps.learn.scorer import Scorer
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -81,12 +83,29 @@ class LinearScorer(Scorer):
             return self._single_margins(self.rows, batch, features)
         return self._margins_of(self._entries(batch, features))
 
+    def row_scorer(self, features: Features) -> RowMargins:
+        """Return what gives one row's margins."""
+        entries_of = RowEntries(features, self.codes)
+        centres = list(zip(self.centres.keys.tolist(), self.centres.values.tolist(), strict=True))
+        absent = 0.0 if features.vector else None  # A missing number counts as its centre.
+
+        def margins(row: RowFeatures) -> list[float]:
+            entries = entries_of(row)
+            for key, centre in centres:
+                if (value := entries.get(key, absent)) is not None:
+                    entries[key] = value - centre
+            rows = self.rows.lookup(np.fromiter(entries, np.int64, len(entries)))
+            sums = self._row_sums(np.fromiter(entries.values(), np.float64, len(entries)), rows)
+            return list((sums + self.intercepts).tolist())
+
+        return margins
+
     def contributions(self, batch: pa.RecordBatch, features: Features) -> "csr_matrix":
         """Return the Shapley values of a batch's rows, against the `baseline`."""
         chunk = read_chunk(batch, features)
         entries = contributions.entries_of(chunk, features, self.codes, self.centres, self.baseline)
         (biases,) = self._margins_of(Rows(np.array([0, len(self.baseline.keys)]), *self.baseline))
-        return contributions.shapley_values(entries, self.rows, biases, chunk.width)
+        return contributions.shapley_values(entries, self.rows, biases, features.reported)
 
     def rows_of(self, keys: Array) -> Array:
         """Return the coefficients of these keys."""
@@ -206,6 +225,10 @@ class LinearScorer(Scorer):
         run.indices[run.indices < 0] = len(padded) - 1
         return csr_matrix((values, run.indices, run.offsets), (len(run.offsets) - 1, len(padded))) @ padded
 
+    def _row_sums(self, values: Array, rows: Array) -> Array:
+        """Return one example's margins without the intercepts, given its values and their keys' rows."""
+        return values.dot(rows)
+
     def _single_margins(self, weights: MemoryRows, batch: pa.RecordBatch, features: Features) -> Array:
         """Return `margins` faster, for one weight a key in memory: most rows then need no hashing and no copy."""
         chunk = read_chunk(batch, features)
@@ -259,6 +282,10 @@ class FactorScorer(LinearScorer):
         sums = np.empty(len(run.offsets) - 1)
         pair_rows(Rows(run.offsets, run.indices, values), run.rows.values, np.empty(run.rows.width), sums)
         return sums[:, None]
+
+    def _row_sums(self, values: Array, rows: Array) -> Array:
+        terms = values[:, None] * rows
+        return terms[:, :1].sum(axis=0) + np.vdot(terms[1:, 1:], terms[:-1, 1:].cumsum(axis=0))
 
     def _with_moved_values(self, keys: Array, offsets: Array) -> LinearScorer:
         terms = offsets[:, None] * self.rows_of(keys)

@@ -14,6 +14,7 @@ from sparkps.client.worker import Worker
 from sparkps.errors import DataError
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
+from sparkps.learn.data.layout import Form
 from sparkps.learn.data.offsets import for_one_margin
 from sparkps.learn.data.targets import DatasetStats, LabelSpec
 from sparkps.learn.early_stopping import EarlyStopping
@@ -48,6 +49,7 @@ from sparkps.learn.predictor import Predictor
 from sparkps.learn.trainer import Resources, Training
 
 CHOSEN_PENALTY = "regParam"  # its name among the curves that `collect` returns
+_LEAST_SPREAD = 1e-5  # of an amount's mean
 _DEFAULT_STOPPING = EarlyStopping(patience=10)
 
 
@@ -243,6 +245,8 @@ class LinearTrainer:
         """Set the problem up, with the help of fits on a sample where it needs them."""
         objective = self.objective
         reg_param = objective.reg_param or 0.0
+        if objective.factors:
+            self._require_varied_amounts(rows)
         scaled = rows.uneven and bool(objective.factors or not self.solver.exact)
         problem = objective.problem(rows, labels, reg_param, scaled)
         if isinstance(self.solver, Descent):
@@ -258,10 +262,23 @@ class LinearTrainer:
             problem = objective.problem(rows, labels, reg_param, scaled)
         return self._with_start(SolverPlan(rows.coordinates, problem, reg_param), start, rows.far_keys)
 
+    def _require_varied_amounts(self, rows: Conditioned) -> None:
+        """Refuse an amount that varies so little about its mean that a pair of such would be lost in rounding."""
+        keys, centres, _, spreads, _ = rows.ranges
+        narrow = keys[(spreads > 0) & (spreads < _LEAST_SPREAD * np.abs(centres))]
+        if rows.examples.has_amounts and not np.isin(narrow, list(self.label_spec.features.names)).all():
+            features = self.label_spec.features
+            names = " or ".join(repr(features.name(position)) for position in features.of_form(Form.AMOUNTS))
+            raise DataError(
+                f"a value in {names} varies too little about its mean for a factorization machine; subtract a constant "
+                "from it, or give it as a column of its own"
+            )
+
     def _findings(self, worker: Worker, rows: Conditioned, labels: LabelStats, problem: Problem) -> SampleFindings:
         """Return what fits on a sample show. Most fits on vectors need none."""
         model_spec = problem.model_spec
-        categories = bool(self.label_spec.features.text or rows.examples.id_columns)
+        features = self.label_spec.features
+        categories = bool(features.text or features.with_terms or rows.examples.id_columns)
         # The moments alone give a quadratic's curvatures, which is all that an exact solver needs.
         quadratic = model_spec.loss.quadratic and not problem.scaled
         needs_start = len(rows.far_keys) > 0 and model_spec.fit_linear and not quadratic

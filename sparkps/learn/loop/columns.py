@@ -4,7 +4,7 @@ Each column's kind decodes it. This module puts the columns side by side, and gi
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from sparkps.errors import DataError
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.learn.data import chunks
+from sparkps.learn.data.bags import Bags
 from sparkps.learn.data.chunks import Columns
 from sparkps.learn.data.layout import ColumnSpec, Matrix
 from sparkps.learn.loop.examples import Examples, InputTypes, Loaded, Reading, check_finite, entries_of
@@ -45,6 +46,12 @@ class ColumnGroup(NamedTuple):
 
     def require_keys_stay_whole(self, input_types: InputTypes) -> None:
         """Refuse an input whose hashed keys would become floats, which can't hold them."""
+        for column in self.columns:
+            if column.kind.gives_bags and self.side_by_side:
+                raise DataError(
+                    f"{column.what} reaches the model as Bags of keys, so it can't be in a list of columns; give it as "
+                    f"an input of its own, as in features={ {'bags': column.name} }"
+                )
         hashed = next((column for column in self.columns if column.kind.hashed), None)
         if hashed is None:
             return
@@ -104,7 +111,7 @@ class InputColumns:
         """Return a reader for each input, and then one for the label."""
         types = self.input_types
         columns = [column for group in self.inputs.values() for column in group.columns]
-        ids = [column for column in columns if column.kind.dtype == np.int64]
+        ids = [column for column in columns if column.kind.dtype == np.int64 or column.kind.gives_bags]
         if types.ids_come_as_floats(has_integers=bool(ids)):
             ids = [column for column in columns if column.kind.dtype == np.float64]
         elif not types.integers:
@@ -148,6 +155,8 @@ class _GroupReader:
     def _read(self, batch: pa.RecordBatch) -> Matrix:
         columns = self._group.columns
         parts = [self._decode(batch, column) for column in columns]
+        if isinstance(parts[0], Bags):
+            return replace(parts[0], values=parts[0].values.astype(self._dtype))
         if self._is_rounded:
             doubles = self._combine(parts, np.dtype(np.float64))
             widths = [_flat(part).shape[1] for part in parts]

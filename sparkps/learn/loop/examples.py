@@ -13,9 +13,12 @@ from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.data import sections
+from sparkps.learn.data.bags import Bags
 from sparkps.learn.data.chunks import slices_of
 from sparkps.learn.data.layout import Matrix
+from sparkps.learn.data.marks import Marks
 from sparkps.learn.data.rows import Rows
+from sparkps.learn.data.time_zones import TimeZone
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.rounding import RoundingReport
 
@@ -30,6 +33,8 @@ class InputTypes(NamedTuple):
     integer_labels: bool = True
     tensors: bool = False  # whether boolean features stay so, and a user's arrays are converted as columns are
     hash_strings: bool = False  # whether the user has asked for strings as keys
+    marks: Marks = Marks()
+    zone: TimeZone | None = None  # on whose clocks instants are read; None for the session's, or a column's own
 
     def ids_come_as_floats(self, has_integers: bool) -> bool:
         """Say whether the model is known to take ids, although none of its features are integers."""
@@ -101,6 +106,8 @@ class Examples:
 
 def _hashable_rows(matrix: Matrix) -> Rows:
     """Return a matrix's rows with values that floats hold exactly, since `Rows.hashes` hashes floats."""
+    if isinstance(matrix, Bags):
+        return Rows(matrix.rows.searchsorted(np.arange(len(matrix) + 1)), matrix.keys, matrix.values)
     if not isinstance(matrix, np.ndarray):
         values = matrix.data if matrix.dtype == np.float32 else matrix.data.astype(np.float64, copy=False)
         return Rows(matrix.indptr.astype(np.int64), matrix.indices, values)
@@ -126,7 +133,9 @@ class Loaded(NamedTuple):
 
 
 def entries_of(matrix: Matrix) -> Array:
-    """Return the values that a dense or a sparse matrix stores."""
+    """Return the values that a matrix of any form stores."""
+    if isinstance(matrix, Bags):
+        return np.asarray(matrix.values)
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 

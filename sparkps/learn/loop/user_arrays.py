@@ -1,14 +1,21 @@
 """From a user's `(X, y)` to `Examples`, for training without Spark and for validation."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sparkps.client.checks import as_array
 from sparkps.errors import DataError, require
-from sparkps.learn.data.layout import Matrix
+from sparkps.learn.data.bags import Bags
+from sparkps.learn.data.decoding import as_arrow, first_object
+from sparkps.learn.data.kinds import INPUT_KINDS, MAP, TEXT
+from sparkps.learn.data.kinds.times import TimeKind
+from sparkps.learn.data.layout import ColumnSpec, Matrix
 from sparkps.learn.data.local_frames import hash_string_columns
+from sparkps.learn.data.time_zones import time_zone
 from sparkps.learn.loop.examples import Examples, InputTypes, check_finite, entries_of
 from sparkps.learn.loop.rounding import Rounding, RoundingReport, require_ids_fit, require_whole_numbers_fit
 
@@ -25,8 +32,10 @@ def from_arrays(pair: Any, role: str, input_types: InputTypes) -> Examples:
     given: dict[str | None, Any] = dict(x) if isinstance(x, Mapping) else {None: x}
     require(given, f"X of {role} is an empty dict")
     inputs = {}
+    input_types.marks.require_among([name for name in given if name], ["categorical", "text"], "the keys of the dict X")
     for name, values in given.items():
-        inputs[name] = _input(values, f"{_input_name(name)} of {role}", input_types)
+        raw = _raw_column(values, name or "X", input_types)
+        inputs[name] = _input(values, f"{_input_name(name)} of {role}", input_types) if raw is None else raw
     labels = None
     if y is not None:
         labels = _as_matrix(y, f"y of {role}")
@@ -51,7 +60,9 @@ def rounding_reports(examples: Examples, names: list[str], input_types: InputTyp
     for index, (matrix, name) in enumerate(zip(examples.matrices, names, strict=True)):
         is_label = index == len(examples.inputs)
         keeps_integers = input_types.integer_labels if is_label else input_types.integers
-        is_converted = input_types.tensors and (matrix.dtype.kind == "f" or not keeps_integers)
+        is_converted = (
+            not isinstance(matrix, Bags) and input_types.tensors and (matrix.dtype.kind == "f" or not keeps_integers)
+        )
         if is_converted and matrix.dtype.kind in "iu":
             require_whole_numbers_fit(entries_of(matrix), name)
         loses_bits = input_types.dtype == np.float32 and not np.can_cast(matrix.dtype, np.float32)
@@ -75,6 +86,28 @@ def _rounding_report(matrix: Matrix, name: str, width: int) -> RoundingReport:
 
 def _input_name(name: str | None) -> str:
     return "X" if name is None else f"X[{name!r}]"
+
+
+def _raw_column(values: Any, name: str, input_types: InputTypes) -> Matrix | None:
+    """Return a marked column, or one of times, tags or maps, as it comes from a DataFrame. Return None for others."""
+    kinds = input_types.marks.kinds_of(name)
+    first = first_object(values)
+    is_column = isinstance(values, pa.Array | pa.ChunkedArray) or hasattr(values, "to_frame")
+    is_times = getattr(getattr(values, "dtype", None), "kind", "") == "M" or isinstance(first, date)
+    if isinstance(first, Mapping):
+        array = MAP.as_arrow(values, ColumnSpec(name, 0, MAP))
+    elif kinds or is_times or is_column:
+        array = as_arrow(values, name)
+    else:
+        return None
+    if kinds:
+        kind = next((kind for kind in kinds if kind.accepts(array.type)), kinds[0])
+    else:
+        kind = next((kind for kind in INPUT_KINDS if kind.recognizes(array.type)), TEXT)
+        if not (kind.gives_bags or isinstance(kind, TimeKind)):
+            return None
+    column = ColumnSpec(name, 0, kind, zone=time_zone(getattr(array.type, "tz", None) or "UTC"))
+    return kind.to_matrix(pa.RecordBatch.from_pydict(kind.convert(array, column)), column)
 
 
 def _input(values: Any, what: str, input_types: InputTypes) -> Matrix:

@@ -7,8 +7,9 @@ from sparkps.learn.data.chunks import slices_of
 from sparkps.learn.data.features import Features
 from sparkps.learn.trees import doubles
 from sparkps.learn.trees.builder import PackedTree
-from sparkps.learn.trees.forest import NODE, Categories, Forest
+from sparkps.learn.trees.forest import NODE, Forest
 from sparkps.learn.trees.grouping import grouped_features
+from sparkps.learn.trees.inputs import Categories
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import LinkFunction
 
@@ -27,7 +28,10 @@ def forest_of(
     """Return the forest of `trees`, whose `nodes` have their final values. Thresholds get the features' own type."""
     if features.precise:
         nodes = doubles.with_thresholds(nodes, data.bin_mapper, data.edges)
-    return Forest(nodes, base, _categories(data, nodes), link, _number_groupings(data, trees, nodes))
+    forest = Forest(nodes, base, _categories(data, nodes), link, _number_groupings(data, trees, nodes), data.terms)
+    for index in np.flatnonzero(np.isin(nodes["feature"], data.without_nulls)).tolist():
+        nodes["missing_left"][index] = forest.left_codes(nodes[index])[-1]  # A null counts as an unseen value.
+    return forest
 
 
 def _number_groupings(data: BinnedRows, trees: list[PackedTree], nodes: Array) -> list[Array]:

@@ -116,7 +116,7 @@ class TreeBuilder:
         self._weight_units = self._room_for_weights()
         counting = params.min_rows > 1 or (params.min_weight_fraction > 0 and self._weight_units is None)
         order = order_for(params.max_depth, params.max_leaves, params.depth_wise, data.bin_mapper.bins)
-        self._features = OwnedFeatures.of(data.bin_mapper, params.constraints, data.wide.indices)
+        self._features = OwnedFeatures.of(data.bin_mapper, params.constraints.by_feature(data.terms), data.wide.indices)
         self._grouper = Grouper(worker, data)
         self._grower = Grower(worker, data, self._features, order, counting, bits, threads)
 

@@ -91,7 +91,7 @@ def agree_on_strings(
     for matrix in map(_matrix_of, held.chunks):
         for feature, codes in zip(dictionaries, final_codes, strict=True):
             matrix[:, feature] = codes[bits_of(matrix)[:, feature]]
-    return dict(zip(dictionaries, _names_of(worker, list(dictionaries.values()), chosen), strict=True))
+    return dict(zip(dictionaries, names_of(worker, list(dictionaries.values()), chosen), strict=True))
 
 
 def _matrix_of(chunk: Rows) -> Array:
@@ -116,7 +116,7 @@ def _final_codes(dictionary: Dictionary, keys: Array) -> Array:
     return codes
 
 
-def _names_of(worker: Worker, dictionaries: list[Dictionary], chosen: list[Array]) -> list[list[str]]:
+def names_of(worker: Worker, dictionaries: list[Dictionary], chosen: list[Array]) -> list[list[str]]:
     """Return the strings of each feature's keys. Each is sent once, by the first worker that has seen it."""
     keys = np.concatenate(chosen)
     seen = np.concatenate([own.index.find(wanted) >= 0 for own, wanted in zip(dictionaries, chosen, strict=True)])
@@ -148,6 +148,22 @@ def _joined_names(memory: dict[str, Any], parts: list[Any]) -> list[Any]:
     return [np.concatenate(places), [np.concatenate(field) for field in zip(*names, strict=True)]]
 
 
+def without_nulls(worker: Worker, held: HeldRows, edges: Edges, census: Census) -> list[int]:
+    """Return the categorical features that may have values without a code, and that are missing in no row."""
+    features = edges.features[_are_full(edges, census)]
+    if not len(features):
+        return []
+    nulls = np.zeros(len(features), np.int64)
+    for chunk in held.chunks:
+        nulls += np.isnan(_columns_of(chunk, features)).sum(axis=1)
+    return list(features[worker.all_reduce(nulls) == 0].tolist())
+
+
+def _are_full(edges: Edges, census: Census) -> Array:
+    """Return which features are categorical, and use all bins."""
+    return edges.categorical & (np.diff(edges.starts) == census.bins + 2)
+
+
 def take_out_wide(
     worker: Worker, held: HeldRows, edges: Edges, names: dict[int, list[str]], census: Census
 ) -> tuple[SpillList[Rows], WideFeatures]:
@@ -155,7 +171,7 @@ def take_out_wide(
 
     In the chunks they are then missing, so even sparse rows have an entry for `Bins.rewrite` to overwrite.
     """
-    full = np.flatnonzero(edges.categorical & (np.diff(edges.starts) == census.bins + 2))
+    full = np.flatnonzero(_are_full(edges, census))
     index_of = dict(zip(edges.features[full].tolist(), full.tolist(), strict=True))
     found = {feature: np.arange(len(names[feature]), dtype=np.float64) for feature in index_of if feature in names}
     if nominal := [feature for feature in index_of if feature not in names]:

@@ -1,7 +1,8 @@
 """Monotone and interaction constraints: which features they are about, and their form in kernels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -22,13 +23,18 @@ class Constraints:
     directions: tuple[tuple[int, int], ...] = ()  # a feature, and 1 if margins rise with it, -1 if they fall, or 0
     lists: tuple[tuple[int, ...], ...] = ()  # All features on a path are in one of these, or are one and the same.
     vector: str | None = None  # the column that has the features, if one has all
+    owners: tuple[int, ...] = ()  # otherwise, each raw feature's column
 
     @staticmethod
     def of(
         features: Features, monotone: Mapping[str | int, int], interaction: Sequence[Sequence[str | int]]
     ) -> "Constraints":
         """Return the constraints that the two Params describe."""
-        positions = {name: position for position, name in features.names.items()}
+        positions = {
+            name: position
+            for position, name in features.names.items()
+            if features.vector or position < features.reported
+        }
         directions: dict[int, int] = {}
         for key, direction in monotone.items():
             feature = _position(features, positions, key, _MONOTONE)
@@ -36,8 +42,13 @@ class Constraints:
             require(directions.setdefault(feature, direction) == direction, f"{_MONOTONE} gives {name!r} two signs")
             if direction and (feature in features.text or feature in features.nominal):
                 raise ArgumentError(f"{_MONOTONE} names {name!r}, which is categorical, so its values have no order")
+            if direction and feature in features.kinds:
+                raise ArgumentError(
+                    f"{_MONOTONE} names {name!r}, which holds {features.kinds[feature].name}, not numbers"
+                )
         lists = (tuple(_position(features, positions, key, _INTERACTION) for key in keys) for keys in interaction)
-        return Constraints(tuple(directions.items()), tuple(lists), features.vector)
+        owners = () if features.vector else tuple(features.owners)
+        return Constraints(tuple(directions.items()), tuple(lists), features.vector, owners)
 
     @property
     def is_monotone(self) -> bool:
@@ -55,6 +66,16 @@ class Constraints:
         for param, slot in last_slots.items():
             if slot >= stats.width:
                 raise ArgumentError(f"{param} names slot {slot}, but column {self.vector!r} has {stats.width} slots")
+
+    def by_feature(self, terms: Mapping[int, tuple[int, str]]) -> "Constraints":
+        """Return the constraints whose lists have all features of their columns, which may always interact."""
+        if not self.lists:
+            return self
+        members: dict[int, list[int]] = {}
+        for feature, column in chain(enumerate(self.owners), ((term, own) for term, (own, _) in terms.items())):
+            members.setdefault(column, []).append(feature)
+        lists = [tuple(each for column in listed for each in members.get(column, [column])) for listed in self.lists]
+        return replace(self, lists=(*lists, *(tuple(own) for own in members.values() if len(own) > 1)))
 
     def directions_of(self, features: Array) -> Array:
         """Return 1, -1 or 0 for each of the features."""
@@ -81,7 +102,7 @@ def _position(features: Features, positions: dict[str, int], key: str | int, par
         return positions[key]
     number = str(key)
     if features.vector is None:
-        if number.isdecimal() and int(number) < len(features.names):
+        if number.isdecimal() and int(number) < features.reported:
             return int(number)
         raise ArgumentError(f"{param} names {key!r}, which isn't among featuresCols")
     if number.startswith(f"{features.vector}["):  # as `Features.name` has it

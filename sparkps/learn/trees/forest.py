@@ -1,20 +1,20 @@
 """Trained trees, and their predictions."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from sparkps.jit import Array, kernel
-from sparkps.kernels.keys import KeyIndex
+from sparkps.jit import Array
 from sparkps.learn.data.features import Features
-from sparkps.learn.data.reader import read_chunk
-from sparkps.learn.data.rows import Rows, key_at, value_at
-from sparkps.learn.predictor import Scorer
-from sparkps.learn.trees import codes, shap, traversal
+from sparkps.learn.data.one_row import RowFeatures
+from sparkps.learn.row_predictions import RowMargins
+from sparkps.learn.scorer import Scorer
+from sparkps.learn.trees import shap, traversal
+from sparkps.learn.trees.inputs import Categories, ForestInputs, TermsByFeature
 from sparkps.learn.trees.losses import IDENTITY, LINKS, LinkFunction
 from sparkps.learn.trees.traversal import FlatNodes
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _SET_BYTES = 32  # a bit for each of 256 codes or groups
 _GROUPINGS = "groupings"  # the name of their table, and among a saved model's additions
-_BLOCK_CELLS = 1 << 20  # that are scored at once
+_TERMS = "terms"  # the name of their table
 
 
 def node_type(threshold: type[np.floating[Any]]) -> np.dtype[np.void]:
@@ -51,8 +51,6 @@ def node_type(threshold: type[np.floating[Any]]) -> np.dtype[np.void]:
 
 
 NODE = node_type(np.float32)
-# by feature: the values with a code of their own. Any other has the next code.
-Categories = dict[int, list[Any]]
 
 
 class Forest(Scorer):
@@ -68,6 +66,7 @@ class Forest(Scorer):
         categories: Categories,
         link: LinkFunction = IDENTITY,
         groupings: Sequence[Array] = (),
+        terms: TermsByFeature | None = None,
     ) -> None:
         self.nodes = nodes
         self.base = base
@@ -77,16 +76,23 @@ class Forest(Scorer):
         self.outputs = len(base)
         self.roots = np.flatnonzero(np.diff(nodes["tree"], prepend=-1))
         self.used = np.unique(nodes["feature"][nodes["feature"] >= 0]).astype(np.int64)  # features, ascending
-        self._lookups: dict[int, Any] = {}
+        self.terms = {feature: terms[feature] for feature in self.used.tolist() if feature in terms} if terms else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.nodes, self.base, self.categories, self.link, self.groupings)
+        return Forest, (self.nodes, self.base, self.categories, self.link, self.groupings, self.terms)
 
     def with_nodes(self, nodes: Array, base: Array) -> "Forest":
         """Return a forest without a link, of some of these trees or of other values. Its trees count from 0."""
         used = set(nodes["feature"].tolist())
         categories = {feature: values for feature, values in self.categories.items() if feature in used}
-        return Forest(nodes, base, categories, IDENTITY, self.groupings)
+        return Forest(nodes, base, categories, IDENTITY, self.groupings, self.terms)
+
+    def reported(self, features: Features) -> Array:
+        """Return the position of the raw column or the slot that each of `used` comes from."""
+        if features.vector is not None:
+            return self.used
+        owners = features.owners
+        return np.array([self.terms[f][0] if f in self.terms else owners[f] for f in self.used.tolist()], np.int64)
 
     def left_codes(self, node: np.void) -> Array:
         """Return which codes a split on a categorical feature sends left. The last is that of all other values."""
@@ -98,8 +104,20 @@ class Forest(Scorer):
     def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
         """Return the sums of the rows' leaves and the base."""
         margins = np.tile(self.base, (batch.num_rows, 1))
-        for first, matrix in self._matrices(batch, features):
+        for first, matrix in self.inputs.matrices(batch, features, self.outputs):
             traversal.add_margins(self._flat_nodes, matrix, margins[first : first + len(matrix)])
+        return margins
+
+    def row_scorer(self, features: Features) -> RowMargins:
+        """Return what gives one row's margins."""
+        matrix_of = self.inputs.row_matrix(features)
+        nodes = self._flat_nodes
+
+        def margins(row: RowFeatures) -> list[float]:
+            sums = self.base.copy()
+            traversal.add_row_margins(nodes, matrix_of(row), sums)
+            return list(sums.tolist())
+
         return margins
 
     def inverse_link(self, margins: Array) -> Array:
@@ -110,18 +128,20 @@ class Forest(Scorer):
         """Return the rows' SHAP values, which add up to their margins."""
         from scipy import sparse
 
-        per_output = (features.width or 0) + 1
+        per_output = features.reported + 1
         first_columns = per_output * np.arange(self.outputs)
-        used_and_bias = np.append(self.used, per_output - 1)
+        used_and_bias = np.append(self.reported(features), per_output - 1)
         columns = (first_columns[:, None] + used_and_bias).reshape(-1)
         covers = self.nodes["cover"].copy()
         blocks = []
-        for _, matrix in self._matrices(batch, features):
+        for _, matrix in self.inputs.matrices(batch, features, self.outputs):
             values = shap.contributions(self._flat_nodes, covers, matrix, len(self.used), self.base)
             block = sparse.csr_matrix(values.reshape(len(matrix), -1))
             shape = (len(matrix), self.outputs * per_output)
             blocks.append(sparse.csr_matrix((block.data, columns[block.indices], block.indptr), shape))
-        return sparse.vstack(blocks, "csr")
+        contributions = sparse.vstack(blocks, "csr")
+        contributions.sum_duplicates()  # of a column's features
+        return contributions
 
     def additions(self) -> list[str]:
         """Return names for any link and any groupings, so that a reader that would ignore them refuses the model."""
@@ -129,7 +149,7 @@ class Forest(Scorer):
         return [*link, _GROUPINGS] if self.groupings else link
 
     def to_tables(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
-        """Return the base, the categories and any link as JSON, the table "nodes", and any groupings."""
+        """Return the base, the categories and any link as JSON, the table "nodes", and any groupings and terms."""
         columns = {name: self.nodes[name] for name in NODE.names or () if name != "left_set"}
         sets = pa.py_buffer(self.nodes["left_set"].tobytes())
         columns["left_set"] = pa.Array.from_buffers(pa.binary(_SET_BYTES), len(self.nodes), [None, sets])
@@ -142,6 +162,9 @@ class Forest(Scorer):
         if self.groupings:
             bits = pa.array([grouping.tobytes() for grouping in self.groupings], pa.large_binary())
             tables[_GROUPINGS] = pa.table({"bits": bits})
+        if self.terms:
+            columns_of_terms, terms = zip(*self.terms.values(), strict=True)
+            tables[_TERMS] = pa.table({"feature": list(self.terms), "column": columns_of_terms, "term": terms})
         return fields, tables
 
     @classmethod
@@ -160,7 +183,9 @@ class Forest(Scorer):
         link = LINKS[fields["link"]] if "link" in fields else IDENTITY
         saved = tables[_GROUPINGS]["bits"].to_pylist() if _GROUPINGS in tables else []
         groupings = [np.frombuffer(bits, np.uint8) for bits in saved]
-        return cls(nodes, np.array(fields["base"], np.float64), categories, link, groupings)
+        listed = tables[_TERMS].to_pylist() if _TERMS in tables else []
+        terms = {row["feature"]: (row["column"], row["term"]) for row in listed}
+        return cls(nodes, np.array(fields["base"], np.float64), categories, link, groupings, terms)
 
     @cached_property
     def _flat_nodes(self) -> FlatNodes:
@@ -204,60 +229,10 @@ class Forest(Scorer):
         return depths
 
     @cached_property
-    def _used_index(self) -> KeyIndex:
-        index = KeyIndex(len(self.used))
-        index.add(self.used)
-        return index
-
-    def _lookup(self, feature: int, is_text: bool) -> Any:
-        """Return what finds a categorical feature's codes: an index of its strings, or an array of its numbers."""
-        if feature not in self._lookups:
-            values = self.categories[feature]
-            dtype = self.nodes.dtype["threshold"]
-            self._lookups[feature] = codes.index_of_strings(values) if is_text else np.array(values, dtype)
-        return self._lookups[feature]
-
-    def _matrices(self, batch: pa.RecordBatch, features: Features) -> Iterator[tuple[int, Array]]:
-        """Yield the first row of each block, and its matrix of the used features, with categories as their codes."""
-        if not batch.num_rows:
-            return
-        dtype = self.nodes.dtype["threshold"]
-        chunk = read_chunk(batch, features, dtype.type)
-        rows = chunk.numbers
-        width = max(1, len(self.used))
-        step = max(16, _BLOCK_CELLS // (width * self.outputs))
-        if features.vector is not None:
-            dense = rows.entries > 0 and not len(rows.keys)
-            columns = self._used_index.find(np.arange(chunk.width) if dense else rows.keys)
-        for first in range(0, batch.num_rows, step):
-            matrix = np.zeros((min(step, batch.num_rows - first), width), dtype)
-            if features.vector is not None:
-                _scatter(rows, columns, first, matrix)
-            else:
-                matrix[:, : len(self.used)] = chunk.matrix[first : first + step].take(self.used, axis=1)
-            for feature in self.categories:
-                column = int(np.searchsorted(self.used, feature))
-                lookup = self._lookup(feature, feature in chunk.text)
-                if feature in chunk.text:
-                    matrix[:, column] = codes.text_codes(chunk.text[feature].slice(first, step), lookup)
-                else:
-                    matrix[:, column] = codes.number_codes(matrix[:, column], lookup)
-            yield first, matrix
+    def inputs(self) -> ForestInputs:
+        """What makes the matrix that the trees read."""
+        return ForestInputs(self.used, self.categories, self.terms, self.nodes.dtype["threshold"])
 
 
 def _are_numbers(categories: list[Any]) -> bool:
     return bool(categories) and not isinstance(categories[0], str)
-
-
-@kernel
-def _scatter(rows: Rows, columns: Array, first: int, matrix: Array) -> None:
-    """Write the entries of the rows from `first` on to `matrix`.
-
-    `columns` has each entry's column in `matrix`, or each key's if the rows are dense; -1 if it has none.
-    """
-    for i in range(len(matrix)):
-        start = rows.offsets[first + i]
-        for k in range(start, rows.offsets[first + i + 1]):
-            column = columns[k if len(rows.keys) else key_at(rows, start, k)]
-            if column >= 0:
-                matrix[i, column] = value_at(rows, k)

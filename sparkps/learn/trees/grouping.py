@@ -22,7 +22,7 @@ from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.split_records import ROUTE_BINS, SplitParams, shared_bins
 
 # Rows' worth of hessian that the other values need for a bin of their own. A few rows say little about unseen values,
-# which then join the group that has the mean gradient of all rows.
+# which then join the missing ones, or if there are none, the group that has the mean gradient of all rows.
 _OTHER_ROWS = 50
 
 
@@ -67,6 +67,8 @@ class Grouper:
         with self._worker.phase("binning"):
             for place, (feature, bins, at) in enumerate(zip(self._features, self._bins, self._codes, strict=True)):
                 grouping = group(sums[at], bins, params, seed_of(params.seed, feature))
+                if grouping[-1] < bins and feature not in self._data.without_nulls:
+                    grouping[-1] = bins + 1  # As on other features, unseen values go with the missing ones.
                 groupings.by_feature[feature] = grouping
                 groupings.crowding[place] = _crowding(grouping, sums[at][:-1, HESSIAN])
             self.write(groupings.by_feature)

@@ -8,17 +8,26 @@ import numpy as np
 
 from sparkps.jit import Array
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.kinds.times import TimeKind
+from sparkps.learn.data.time_zones import DAY
 from sparkps.learn.trees.forest import Forest
 
 _EXACT = Context(prec=60)  # digits, enough for a 64-bit origin and a double's fraction
 _MOST_SHOWN = 254  # categories of one split
 
 
-def importances(forest: Forest) -> Array:
-    """Return the fraction of all splits' gain that each feature of `forest.used` has."""
+def split_sums(forest: Forest, features: Features, field: str | None) -> tuple[Array, Array]:
+    """Return the raw columns or the slots that have splits, and the sums of a field over those, or their number."""
     splits = forest.nodes[forest.nodes["feature"] >= 0]
-    gains = np.bincount(np.searchsorted(forest.used, splits["feature"]), splits["gain"], len(forest.used))
-    return gains / gains.sum() if len(gains) else gains
+    positions, places = np.unique(forest.reported(features), return_inverse=True)
+    own = places[np.searchsorted(forest.used, splits["feature"])]
+    return positions, np.bincount(own, splits[field] if field else np.ones(len(own)), len(positions))
+
+
+def importances(forest: Forest, features: Features) -> tuple[Array, Array]:
+    """Return the raw columns or the slots that have splits, and the fraction of all gain that each has."""
+    positions, gains = split_sums(forest, features, "gain")
+    return positions, gains / gains.sum() if len(gains) else gains
 
 
 def debug_lines(forest: Forest, features: Features, classes: list[object]) -> list[str]:
@@ -53,15 +62,25 @@ def _condition(forest: Forest, features: Features, node: np.void, left: bool) ->
     """Return the condition under which a row goes to one side of a node."""
     feature = node["feature"]
     origin = features.origins.get(feature, 0)
+    name = features.name(feature)
+    if feature in forest.terms:
+        column, term = forest.terms[feature]
+        name = f"{features.name(column)}[{term!r}]"
     if feature in forest.categories:
         test = _category_test(
             forest.left_codes(node), forest.categories[feature], features.nominal.get(feature, []), origin, left
         )
     else:
-        test = f"{'<=' if left else '>'} {_shown(node['threshold'], origin)}"
+        is_time = isinstance(features.kinds.get(feature), TimeKind) and np.isfinite(node["threshold"])
+        threshold = _as_time(node["threshold"]) if is_time else _shown(node["threshold"], origin)
+        test = f"{'<=' if left else '>'} {threshold}"
     if node["missing_left"] == left:
         test += " or missing"
-    return f"{features.name(feature)} {test}"
+    return f"{name} {test}"
+
+
+def _as_time(days: float) -> str:
+    return str(np.datetime64(int(float(days) * DAY), "us").astype("M8[s]"))
 
 
 def _category_test(goes_left: Array, categories: list[Any], names: Sequence[str], origin: int, left: bool) -> str:

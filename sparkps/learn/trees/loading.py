@@ -5,6 +5,7 @@ Categories come from exact counts, and bins from `sampling`. Neither depends on 
 
 import mmap
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,9 +23,19 @@ from sparkps.learn.data.targets import DatasetStats, LabelSpec, Targets
 from sparkps.learn.trees import doubles, frequent, sampling
 from sparkps.learn.trees.binning import BinMapper, mapper_of
 from sparkps.learn.trees.bins import Bins, Cells, bins_for
-from sparkps.learn.trees.categories import Census, Dictionary, WideFeatures, agree_on_strings, bits_of, take_out_wide
+from sparkps.learn.trees.categories import (
+    Census,
+    Dictionary,
+    WideFeatures,
+    agree_on_strings,
+    bits_of,
+    take_out_wide,
+    without_nulls,
+)
 from sparkps.learn.trees.edges import Binning, Edges
+from sparkps.learn.trees.inputs import TermsByFeature
 from sparkps.learn.trees.sampling import HeldRows
+from sparkps.learn.trees.vocabulary import Vocabulary
 
 _MAX_BINS = 255  # so that a byte also holds the bin for missing values
 _MAPPED_BYTES = 1 << 16  # An array of this size gets pages of its own.
@@ -43,7 +54,9 @@ class BinnedRows(NamedTuple):
     bin_mapper: BinMapper
     edges: Edges  # in the features' own values, which a `BinMapper` lacks for doubles
     names: dict[int, list[str]]  # each string feature's categories, by code
-    stats: DatasetStats
+    stats: DatasetStats  # Its width counts the terms too.
+    terms: TermsByFeature
+    without_nulls: list[int]  # as `categories.without_nulls` finds them
 
 
 def load(
@@ -54,7 +67,8 @@ def load(
     max_bins = min(max_bins, _MAX_BINS)
     memory = worker.memory
     reader = TrainingReader(worker, spec)
-    decoder = _Decoder(features, memory.hold())
+    vocabulary = Vocabulary(worker, features)
+    decoder = _Decoder(features, vocabulary, memory.hold())
     with worker.phase("load"):
         chunks = memory.hold(map(decoder.decode, reader.read(source)))
     targets, stats = reader.finish(sum(decoder.entries))
@@ -64,11 +78,18 @@ def load(
         rows = sum(int(own.training.sum()) for own in targets)
         census = Census(rows, stats.rows, max_bins - 1)
         names = agree_on_strings(worker, held, decoder.dictionaries, census) if features.text else {}
+        entries = decoder.entries
+        if features.with_terms:
+            vocabulary.agree(held, census)
+            stats = stats._replace(width=stats.width + len(vocabulary.terms))
+            held = held._replace(chunks=vocabulary.joined(chunks).map(partial(_compact, width=stats.width)))
+            entries = [_non_zeros(chunk) for chunk in held.chunks]
         category_counts = {feature: min(len(categories), census.bins) for feature, categories in names.items()}
         binning = Binning(max_bins, list(features.nominal), category_counts)
         counts = frequent.HashCounts(hashes, targets)
         ((repeated, _),) = frequent.by_frequency(worker, [counts], rows, stats.rows, frequent.RAREST)
         edges = sampling.agree_on_edges(worker, held, counts.lowest, repeated, stats, binning)
+        never_null = without_nulls(worker, held, edges, census)
         chunks, wide = take_out_wide(worker, held, edges, names, census)
         if subsampled:
             frequent.tell_repeats_apart(worker, hashes, targets, repeated, counts.counts_of(repeated))
@@ -79,8 +100,8 @@ def load(
             chunks, mapper = doubles.encode(chunks, edges)
         else:
             mapper = mapper_of(*edges)
-        blocks = _in_blocks(memory, HeldRows(chunks, hashes, targets), wide, decoder.entries, mapper, stats)
-        return BinnedRows(*blocks, mapper, edges, names, stats)
+        blocks = _in_blocks(memory, HeldRows(chunks, hashes, targets), wide, entries, mapper, stats)
+        return BinnedRows(*blocks, mapper, edges, names, stats, vocabulary.terms, never_null)
 
 
 def _in_blocks(
@@ -118,7 +139,8 @@ def _in_blocks(
 class _Decoder:
     """Turns chunks into rows, and collects the rows' hashes and the strings' dictionaries."""
 
-    def __init__(self, features: Features, hashes: SpillList[Array]) -> None:
+    def __init__(self, features: Features, vocabulary: Vocabulary, hashes: SpillList[Array]) -> None:
+        self._vocabulary = vocabulary
         self.dictionaries = {feature: Dictionary() for feature in features.text}
         self.entries: list[int] = []  # the most that each chunk needs
         self.hashes = hashes
@@ -128,9 +150,9 @@ class _Decoder:
         """Return a chunk's rows. A string's cell has the bits of its local code, until `agree_on_strings`."""
         chunk, label_hashes = read
         if self._is_raw:
-            self.hashes.append(self._write_local_codes(chunk, label_hashes))
+            self.hashes.append(self._write_local_codes(chunk, self._vocabulary.add(chunk, label_hashes)))
             rows = chunk.numbers
-            self.entries.append(rows.entries)
+            self.entries.append(rows.entries + sum(len(terms.codes) for terms in chunk.terms.values()))
         else:
             self.hashes.append(chunk.numbers.hashes(label_hashes))
             rows = _compact(chunk.numbers, chunk.width)

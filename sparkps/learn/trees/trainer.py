@@ -72,7 +72,7 @@ class TreeTrainer:
             nodes["cover"] *= data.stats.mean_weight
         if worker.rank:
             return None
-        features = replace(self.label_spec.features, width=data.stats.width)
+        features = replace(self.label_spec.features, width=data.stats.width - len(data.terms))
         forest = assembly.forest_of(data, features, trees, nodes, booster.base, self.loss.link)
         return Boosted(Predictor(features, data.stats.classes, forest), history)
 

@@ -64,6 +64,16 @@ def _add_margins(nodes: FlatNodes, matrix: Array, reached: Array, moving: Array,
 
 
 @kernel
+def add_row_margins(nodes: FlatNodes, matrix: Array, margins: Array) -> None:
+    """Add to `margins` the leaves that the one row of `matrix` reaches."""
+    for tree in range(len(nodes.roots)):
+        node = np.uint32(nodes.roots[tree])
+        while nodes.left[node] != node:
+            node = np.uint32(nodes.left[node] + goes_right(nodes, node, matrix[0, nodes.column[node]]))
+        margins[tree % len(margins)] += nodes.value[node]
+
+
+@kernel
 def _finish_paths(nodes: FlatNodes, block: Array, reached: Array, moving: Array) -> None:
     """Take the rows on to their leaves. Each level lists in `moving` the rows that have further to go."""
     count = np.uint64(len(block))

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from sparkps.errors import ArgumentError, require, require_count
 from sparkps.jit import Array, kernel
-from sparkps.learn.data.local_frames import as_arrow, column_of
+from sparkps.learn.data.decoding import as_arrow
+from sparkps.learn.data.local_frames import column_of
 from sparkps.learn.model import ModelData
 from sparkps.learn.part_files import KEY, PartFiles, PartMapper
 from sparkps.learn.row_source import MemoryRows, PartFileRows, RowSource

@@ -182,7 +182,7 @@ def _is_vector(field: T.StructField) -> bool:
 
 def _as_array(field: T.StructField) -> Column:
     """Return a column of vectors, or of arrays of numbers, as arrays of doubles."""
-    values = frame_columns.column(field.name)
+    values = frame_columns.values_of(field)
     return values.cast("array<double>") if isinstance(field.dataType, T.ArrayType) else vector_to_array(values)
 
 

@@ -56,7 +56,7 @@ def require_type_of(known: Classes, field: T.StructField) -> None:
 def position(known: Classes, field: T.StructField) -> Column:
     """Return the position of a column's values among classes, as a double. Any other value gets the next position."""
     require_type_of(known, field)
-    values = frame_columns.column(field.name).cast(sql_type(known))
+    values = frame_columns.values_of(field).cast(sql_type(known))
     if isinstance(known[0], float):
         values = values + 0.0  # -0.0 becomes 0.0
     ordinal = F.call_function("array_position", literals(known), values)  # from 1, and 0 for no match
@@ -66,5 +66,5 @@ def position(known: Classes, field: T.StructField) -> Column:
 def predicted_position(known: Classes, prediction: T.StructField) -> Column:
     """Return the position among classes of a `prediction` or a `predictedLabel`, as a double."""
     if holds_positions(prediction):
-        return frame_columns.column(prediction.name).cast("double")
+        return frame_columns.values_of(prediction).cast("double")
     return position(known, prediction)

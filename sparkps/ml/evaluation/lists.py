@@ -55,7 +55,7 @@ class _ListEvaluator(LabelEvaluator):
         array_type = f"array<{self._element_type(dataset)}>"
         columns = []
         for name in ("label", "prediction"):
-            arrays = frame_columns.column(self._field(dataset, f"{name}Col").name).cast(array_type)
+            arrays = frame_columns.values_of(self._field(dataset, f"{name}Col")).cast(array_type)
             columns.append(F.transform(arrays, _hashed).alias(name))
         evaluator = spark_class(metricName=self.getOrDefault("metricName"), **params)
         return float(evaluator.evaluate(dataset.select(columns)))

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from sparkps.errors import require
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import NUMBER
+from sparkps.learn.data.layout import Form
 from sparkps.ml.evaluation.regression import RegressionEvaluator
 from sparkps.ml.scores.rows import LabelledRows
 from sparkps.spark.data import frame_columns
@@ -99,7 +100,7 @@ class RegressionScores(LabelledRows):
         if features.vector is not None:
             return model.numFeatures + intercepts
         string_values = len(model.coefficients) - 2 * features.width
-        numbers = features.width - len(features.text)
+        numbers = len(features.of_form(Form.NUMBER))
         redundant = max(0, len(features.text) + intercepts - 1)
         return intercepts + numbers + self._numbers_with_gaps(features) + string_values - redundant
 

@@ -12,6 +12,7 @@ from sparkps.errors import ArgumentError, require
 from sparkps.jit import Array
 from sparkps.learn import metrics
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.layout import Form
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.early_stopping import EarlyStopping
 from sparkps.learn.trees.builder import TreeParams
@@ -112,9 +113,12 @@ class _XGBEstimator(XGBParams, TreeEstimator):
         """Return the features as XGBoost sees them: only `feature_types` makes numbers categories."""
         get = self.getOrDefault
         for name in ("feature_types", "feature_names"):
-            fits = not (get(name) and features.width) or len(get(name)) == features.width
-            require(fits, f"{name} must have one for each of the {features.width} features")
-        marked = [i for i, kind in enumerate(get("feature_types") or ()) if kind == "c" and i not in features.text]
+            fits = not (get(name) and features.width) or len(get(name)) == features.reported
+            require(fits, f"{name} must have one for each of the {features.reported} features")
+        amounts = features.of_form(Form.AMOUNTS)
+        require(get("missing") is None or not amounts, "missing can't be set for maps, or for vectors among columns")
+        others = {*features.text, *features.kinds}
+        marked = [i for i, kind in enumerate(get("feature_types") or ()) if kind == "c" and i not in others]
         nominal = {feature: features.nominal.get(feature, []) for feature in marked}
         return replace(features, nominal=nominal, missing=get("missing"))
 
@@ -131,7 +135,7 @@ class _XGBEstimator(XGBParams, TreeEstimator):
             featureSubsetStrategy=np.format_float_positional(get("colsample_bynode"), trim="0"),
             monotoneConstraints=dict(enumerate(directions)) if isinstance(directions, list) else directions,
         )
-        named = replace(features, names=dict(enumerate(get("feature_names")))) if get("feature_names") else features
+        named = replace(features, names=features.names | dict(enumerate(get("feature_names") or ())))
         return replace(own.for_features(named), absolute_penalties=True, depth_wise=get("grow_policy") == "depthwise")
 
     def _early_stopping(self) -> EarlyStopping:

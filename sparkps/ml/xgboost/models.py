@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from sparkps.errors import require
-from sparkps.jit import Array
 from sparkps.learn.predictor import Predictor
+from sparkps.learn.trees import inspection
 from sparkps.ml.converters import number
 from sparkps.ml.model import ClassifierModel, Outputs
 from sparkps.ml.params import Option
@@ -81,19 +80,13 @@ class _XGBModel(XGBParams, BoostedModel):
                 hessians, and "total_gain" and "total_cover" the sums.
         """
         require(importance_type in _IMPORTANCES, f"importance_type must be one of {', '.join(_IMPORTANCES)}")
-        forest = self._forest
-        splits = forest.nodes[forest.nodes["feature"] >= 0]
-        positions = np.searchsorted(forest.used, splits["feature"])
-        values: Array
-        counts = np.bincount(positions).astype(np.float64)
-        if importance_type == "weight":
-            values = counts
-        else:
-            totals = np.bincount(positions, splits[importance_type.removeprefix("total_")])
-            values = totals if importance_type.startswith("total_") else totals / counts
         features = self.predictor().features
+        field = None if importance_type == "weight" else importance_type.removeprefix("total_")
+        positions, values = inspection.split_sums(self._forest, features, field)
+        if importance_type == field:
+            values = values / inspection.split_sums(self._forest, features, None)[1]
         names = dict(enumerate(self.getOrDefault("feature_names") or ())) or ({} if features.vector else features.names)
-        return {names.get(i, f"f{i}"): value for i, value in zip(forest.used.tolist(), values.tolist(), strict=True)}
+        return {names.get(i, f"f{i}"): value for i, value in zip(positions.tolist(), values.tolist(), strict=True)}
 
     @property
     def _step_size(self) -> float:

@@ -1,7 +1,8 @@
 """Finding one column of a DataFrame, telling its kind, and converting it in SQL."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -11,9 +12,13 @@ from pyspark.sql import types as T
 from sparkps.errors import DataError
 from sparkps.learn.data.decoding import DENSE
 from sparkps.learn.data.kinds import NUMBER, TEXT, VECTOR, VECTOR_TYPE, describe_kinds
+from sparkps.learn.data.kinds.times import CLOCK, INSTANT
 from sparkps.learn.data.layout import ColumnKind
+from sparkps.learn.data.paths import heads_of, matching
+from sparkps.learn.data.time_zones import DAY, NO_TIME, SECOND
 
 _ARROW_TYPES = {
+    T.NullType: pa.null(),
     T.BooleanType: pa.bool_(),
     T.ByteType: pa.int8(),
     T.ShortType: pa.int16(),
@@ -38,34 +43,74 @@ def column(name: str) -> Column:
     return F.col("`" + name.replace("`", "``") + "`")
 
 
+class NestedField(T.StructField):
+    """A field within a struct. Its `name` is its dotted path."""
+
+    def __init__(self, path: tuple[str, ...], field: T.StructField) -> None:
+        super().__init__(".".join(path), field.dataType, True, field.metadata)
+        self.path = path
+
+
+def values_of(field: T.StructField) -> Column:
+    """Refer to what `field_of` has found."""
+    top, *inner = field.path if isinstance(field, NestedField) else [field.name]
+    return reduce(lambda struct, name: struct.getField(name), inner, column(top))
+
+
 def field_of(frame: DataFrame, name: str, role: str) -> T.StructField:
-    """Find a column as Spark does: letter case counts only where it tells two columns apart.
+    """Find a column as Spark does, or a struct's field by its path, such as `loc.x`.
 
     Here and in the other functions, `role` is what messages put before the column's name.
     """
     fields = frame.schema.fields
-    matches = [field for field in fields if field.name == name]
-    if not matches:
-        matches = [field for field in fields if field.name.lower() == name.lower()]
-    if len(matches) > 1:
-        raise DataError(f"{role} {name!r} is ambiguous: the DataFrame has {len(matches)} such columns")
-    if not matches:
-        present = str(frame.columns)
-        if len(fields) > _MOST_NAMES:
-            present = f"{difflib.get_close_matches(name, frame.columns, _MOST_NAMES, cutoff=0)} and more"
+    found = _fields_at(fields, name)
+    if len(found) > 1:
+        raise DataError(f"{role} {name!r} is ambiguous: the DataFrame has {len(found)} such columns")
+    if not found:
+        paths = list(_paths_in(fields))
+        present = str(paths)
+        if len(paths) > _MOST_NAMES:
+            present = f"{difflib.get_close_matches(name, paths, _MOST_NAMES, cutoff=0)} and more"
         raise DataError(f"{role} {name!r} isn't in the DataFrame, which has {present}")
-    return matches[0]
+    path, field = found[0]
+    return field if len(path) == 1 else NestedField(path, field)
+
+
+def _fields_at(fields: list[T.StructField], path: str) -> list[tuple[tuple[str, ...], T.StructField]]:
+    """Return the fields that a path names, each with the names on the way to it."""
+    for head, rest in heads_of(path):
+        matches = matching(head, (field.name for field in fields))
+        found: list[tuple[tuple[str, ...], T.StructField]] = []
+        for field in (field for field in fields if field.name in matches):
+            if rest is None:
+                found.append(((field.name,), field))
+            elif isinstance(field.dataType, T.StructType):
+                found += [((field.name, *way), inner) for way, inner in _fields_at(field.dataType.fields, rest)]
+        if found:
+            return found
+    return []
+
+
+def _paths_in(fields: list[T.StructField]) -> Iterator[str]:
+    for field in fields:
+        if isinstance(field.dataType, T.StructType):
+            yield from (f"{field.name}.{path}" for path in _paths_in(field.dataType.fields))
+        else:
+            yield field.name
 
 
 def arrow_type(data_type: T.DataType) -> pa.DataType:
-    """Return the Arrow type by which kinds recognize a Spark type, or the null type if there is none."""
+    """Return the Arrow type by which kinds recognize a Spark type, or an empty struct if there is none."""
     if isinstance(data_type, T.ArrayType):
         return pa.list_(arrow_type(data_type.elementType))
+    if isinstance(data_type, T.MapType):
+        is_empty = isinstance(data_type.keyType, T.NullType)
+        return pa.map_(pa.string() if is_empty else arrow_type(data_type.keyType), arrow_type(data_type.valueType))
     if isinstance(data_type, T.DecimalType):
         return pa.decimal128(data_type.precision, data_type.scale)
     if type(data_type).__name__ == "VectorUDT":
         return VECTOR_TYPE
-    return _ARROW_TYPES.get(type(data_type), pa.null())
+    return _ARROW_TYPES.get(type(data_type), pa.struct([]))
 
 
 def kind_of(field: T.StructField, kinds: Sequence[ColumnKind], role: str, advice: str = "cast it") -> ColumnKind:
@@ -74,8 +119,16 @@ def kind_of(field: T.StructField, kinds: Sequence[ColumnKind], role: str, advice
     for kind in kinds:
         if kind.recognizes(given):
             return kind
-    wanted = describe_kinds(kinds)
-    raise DataError(f"{role} {field.name!r} is {field.dataType.simpleString()}, and must hold {wanted}; {advice}")
+    raise _refusal(field, kinds, role, advice)
+
+
+def accepting_kind(field: T.StructField, kinds: Sequence[ColumnKind], role: str) -> ColumnKind:
+    """Return the first of `kinds` that can read a column. Untyped nulls can be read as any."""
+    given = arrow_type(field.dataType)
+    for kind in kinds:
+        if pa.types.is_null(given) or kind.accepts(given):
+            return kind
+    raise _refusal(field, kinds, role, "cast it")
 
 
 def nullable_kind_of(field: T.StructField, kinds: Sequence[ColumnKind], role: str) -> ColumnKind:
@@ -83,9 +136,11 @@ def nullable_kind_of(field: T.StructField, kinds: Sequence[ColumnKind], role: st
     return kinds[0] if isinstance(field.dataType, T.NullType) else kind_of(field, kinds, role)
 
 
-def require_kind(field: T.StructField, kind: ColumnKind, role: str) -> None:
-    """Refuse a column that can't be read as this kind. Untyped nulls can be read as any."""
-    nullable_kind_of(field, [kind], role)
+def _refusal(field: T.StructField, kinds: Sequence[ColumnKind], role: str, advice: str) -> DataError:
+    if isinstance(field.dataType, T.StructType):
+        advice = f"name its fields by their paths, as in {list(_paths_in([field]))[:_MOST_NAMES]}"
+    wanted = describe_kinds(kinds)
+    return DataError(f"{role} {field.name!r} is {field.dataType.simpleString()}, and must hold {wanted}; {advice}")
 
 
 def is_text(field: T.StructField) -> bool:
@@ -96,11 +151,11 @@ def is_text(field: T.StructField) -> bool:
 def cast(field: T.StructField, kind: ColumnKind) -> Column:
     """Return a column in the type in which its kind leaves the JVM."""
     if kind.sql_type is None:
-        return column(field.name)
+        return values_of(field)
     target = _with_values_of(kind.sql_type, field.dataType)
     if target == field.dataType.simpleString():  # Each operation on a column costs milliseconds of calls to the JVM.
-        return column(field.name)
-    return column(field.name).cast(target)
+        return values_of(field)
+    return values_of(field).cast(target)
 
 
 def _with_values_of(sql_type: str, data_type: T.DataType) -> str:
@@ -127,19 +182,57 @@ def distance(field: T.StructField, origin: int) -> Column:
             f"column {field.name!r} is {field.dataType.simpleString()}, but the model learned digits that only "
             "integers and decimals keep; give it the column's own type"
         )
-    return (column(field.name) - F.expr(f"{origin}BD")).cast("double")
+    return (values_of(field) - F.expr(f"{origin}BD")).cast("double")
+
+
+def ids(field: T.StructField) -> Column:
+    """Return ids, or arrays of them, as strings. Floats stay, since the reader must check that they are exact."""
+    is_array = isinstance(field.dataType, T.ArrayType)
+    element = field.dataType.elementType if isinstance(field.dataType, T.ArrayType) else field.dataType
+    if isinstance(element, T.FloatType | T.DoubleType):
+        return values_of(field)
+
+    def as_text(value: Column) -> Column:
+        if isinstance(element, T.DecimalType) and element.scale:
+            refusal = F.raise_error(F.lit(f"column {field.name!r} has a fraction, but ids must be whole numbers"))
+            value = F.when(value != F.floor(value), refusal).otherwise(F.floor(value))
+        return (value.cast("int") if isinstance(element, T.BooleanType) else value).cast("string")
+
+    if is_array and not isinstance(element, T.DecimalType | T.BooleanType):
+        return values_of(field).cast("array<string>")
+    return F.transform(values_of(field), as_text) if is_array else as_text(values_of(field))
+
+
+def times(field: T.StructField) -> dict[str, Column]:
+    """Return the one part of a column of times, as `TimeKind` describes it. No session's time zone enters."""
+    values = values_of(field)
+    part = CLOCK
+    if isinstance(field.dataType, T.TimestampType):
+        part, micros = INSTANT, F.unix_micros(values)
+    else:
+        micros = F.unix_date(values.cast("date")).cast("long") * DAY
+    if isinstance(field.dataType, T.TimestampNTZType):
+        seconds = F.extract(F.lit("second"), values) + 60 * (F.minute(values) + 60 * F.hour(values))
+        micros += (seconds * SECOND).cast("long")
+    return {part: F.coalesce(micros, F.lit(NO_TIME))}
+
+
+def map_parts(field: T.StructField) -> dict[str, Column]:
+    """Return the parts of a column of maps, as `MapKind` describes them."""
+    values = F.coalesce(values_of(field).cast("map<string, double>"), F.create_map().cast("map<string, double>"))
+    return {"keys": F.map_keys(values), "values": F.map_values(values)}
 
 
 def flag(field: T.StructField, role: str) -> Column:
     """Return a column that must be boolean."""
     if not isinstance(field.dataType, T.BooleanType):
         raise DataError(f"{role} {field.name!r} is {field.dataType.simpleString()}, and must be boolean")
-    return column(field.name)
+    return values_of(field)
 
 
 def group_key(field: T.StructField) -> Column:
     """Return a 64-bit hash of a column of any type, and null for a null."""
-    values = column(field.name)
+    values = values_of(field)
     is_nested = not isinstance(field.dataType, T.AtomicType) or "variant" in field.dataType.simpleString()
     # Spark's own hash skips the nulls within a value, and refuses maps.
     hashable = F.to_json(F.struct(values)) if is_nested else values
@@ -158,7 +251,7 @@ def sentences(field: T.StructField, role: str) -> Column:
         advice = "split each text into its words, as Tokenizer does" if is_text(field) else "cast it"
         given = data_type.simpleString()
         raise DataError(f"{role} {field.name!r} is {given}, and must hold arrays of strings; {advice}")
-    return column(field.name).cast("array<string>")
+    return values_of(field).cast("array<string>")
 
 
 def vector(field: T.StructField) -> dict[str, Column]:
@@ -167,8 +260,10 @@ def vector(field: T.StructField) -> dict[str, Column]:
     Only a null vector has nulls, since Arrow's writer in the JVM is slow on those.
     """
     given = arrow_type(field.dataType)
-    source = column(field.name)
+    source = values_of(field)
     no_indices = F.array().cast("array<int>")
+    if pa.types.is_null(given):
+        source, given = source.cast("array<double>"), pa.list_(pa.float64())
     if pa.types.is_list(given) and NUMBER.recognizes(given.value_type):
         values = source if pa.types.is_float32(given.value_type) else source.cast("array<double>")
         return {"size": F.when(source.isNotNull(), DENSE), "indices": no_indices, "values": values}

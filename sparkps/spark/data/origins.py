@@ -23,7 +23,8 @@ def find_origins(frame: DataFrame, features: Features) -> dict[int, int]:
         _require_doubles_suffice(frame, frame_columns.field_of(frame, features.vector, "featuresCol"))
         return {}
     fields = [frame_columns.field_of(frame, name, "the feature column") for name in features.column_names]
-    wide = {position: field for position, field in enumerate(fields) if _exceeds_double(field.dataType)}
+    numeric = {position: field for position, field in enumerate(fields) if position not in features.kinds}
+    wide = {position: field for position, field in numeric.items() if _exceeds_double(field.dataType)}
     if not wide:
         return {}
     greatest = [F.max(F.abs(frame_columns.number(field, "column"))) for field in wide.values()]
@@ -41,12 +42,12 @@ def find_origins(frame: DataFrame, features: Features) -> dict[int, int]:
 
 def _origin_of(frame: DataFrame, field: T.StructField) -> int | None:
     """Return an origin that keeps a column's values apart, or None if doubles do."""
-    exact = frame_columns.column(field.name)
+    exact = frame_columns.values_of(field)
     origin = _least_merged(frame, exact, exact.cast("double"))
     if origin is not None and _least_merged(frame, exact, frame_columns.distance(field, origin)) is not None:
         raise DataError(
             f"column {field.name!r} has values that differ only beyond a double's 16 digits, in ranges too far "
-            "apart to share an offset; if they are ids, cast the column to string"
+            "apart to share an offset; if they are ids, list the column in categoricalCols"
         )
     return origin
 
@@ -61,7 +62,7 @@ def _require_doubles_suffice(frame: DataFrame, field: T.StructField) -> None:
     """Refuse a column of arrays whose values doubles would merge. Its elements have no origins."""
     if not (isinstance(field.dataType, T.ArrayType) and _exceeds_double(field.dataType.elementType)):
         return
-    entries = frame.select(F.explode(frame_columns.column(field.name)).alias("entry"))
+    entries = frame.select(F.explode(frame_columns.values_of(field)).alias("entry"))
     merged = _least_merged(entries, F.col("entry"), F.col("entry").cast("double"))
     if merged is not None:
         raise DataError(

@@ -3,20 +3,38 @@
 The result is in the layout that `sparkps.learn.data.layout` describes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparkps.errors import require
-from sparkps.learn.data.features import Features
-from sparkps.learn.data.kinds import COLUMN_KINDS, TEXT, VECTOR, feature_kinds
-from sparkps.learn.data.layout import ColumnKind, ColumnSpec
+from sparkps.learn.data.features import Features, Slots
+from sparkps.learn.data.kinds import (
+    FEATURE_KINDS,
+    ID_TAGS,
+    IDS,
+    INPUT_KINDS,
+    MAP,
+    NUMBER,
+    NUMERIC_KINDS,
+    PROSE,
+    SLOTS,
+    TEXT,
+    VECTOR,
+)
+from sparkps.learn.data.kinds.times import TimeKind
+from sparkps.learn.data.kinds.vectors import VectorKind
+from sparkps.learn.data.layout import ColumnKind, ColumnSpec, Form
+from sparkps.learn.data.marks import Marks
 from sparkps.learn.data.metadata import VectorMetadata, categories_of, require_same_encoding
 from sparkps.learn.data.offsets import OFFSET
+from sparkps.learn.data.paths import matching
+from sparkps.learn.data.time_zones import UTC, TimeZone, time_zone
 from sparkps.learn.loop.columns import ColumnGroup, InputColumns
 from sparkps.learn.loop.examples import InputTypes
 from sparkps.spark.data import frame_columns
@@ -26,24 +44,61 @@ _FEATURE = "the feature column"
 
 def describe_vector(frame: DataFrame, name: str) -> Features:
     """Return the features that an estimator's featuresCol gives."""
-    slots = VectorMetadata.of(frame_columns.field_of(frame, name, "featuresCol").metadata)
-    return Features(name, names=slots.names, nominal=slots.nominal)
+    field = frame_columns.field_of(frame, name, "featuresCol")
+    slots = VectorMetadata.of(field.metadata)
+    return Features(name, names=slots.names, nominal=slots.nominal, structs=_structs_of([field]))
 
 
-def describe_columns(frame: DataFrame, names: list[str], lowercase: list[str]) -> Features:
-    """Return the features that an estimator's featuresCols give, with some of them read in `lowercase`."""
+def describe_columns(frame: DataFrame, names: list[str], marks: Marks) -> Features:
+    """Return the features that an estimator's featuresCols give."""
+    marks.require_among(names, ["categoricalCols", "textCols", "lowercaseCols"], "featuresCols")
     fields = [frame_columns.field_of(frame, name, _FEATURE) for name in names]
-    kinds = [frame_columns.nullable_kind_of(field, feature_kinds(), _FEATURE) for field in fields]
-    features = Features.of_columns(names, kinds)
+    kinds = [
+        _marked_kind(marks, name, field) or frame_columns.nullable_kind_of(field, FEATURE_KINDS, _FEATURE)
+        for name, field in zip(names, fields, strict=True)
+    ]
     nominal = {}
-    for position, field in enumerate(fields):
+    lowercase = []
+    slots = {}
+    for position, (name, field, kind) in enumerate(zip(names, fields, kinds, strict=True)):
         categories = categories_of(field.metadata)
-        if categories is not None and position not in features.text:
+        if categories is not None and kind == NUMBER:
             nominal[position] = categories
-    for name in lowercase:
-        is_string = name in names and kinds[names.index(name)] == TEXT
-        require(is_string, f"lowercaseCols has {name!r}, which isn't a string column of featuresCols")
-    return replace(features, nominal=nominal, lowercase=tuple(map(names.index, lowercase)))
+        if matching(name, marks.lowercase) and kind != PROSE:
+            require(kind == TEXT, f"lowercaseCols has {name!r}, which isn't a string column of featuresCols")
+            lowercase.append(position)
+        if kind == SLOTS:
+            slots[position] = _slots_of(frame, field)
+    features = replace(Features.of_columns(names, kinds), nominal=nominal, lowercase=tuple(lowercase), slots=slots)
+    precise = bool(features.of_form(Form.AMOUNTS))  # Nothing checks whether float32 keeps amounts apart.
+    return replace(features, precise=precise, zone=zone_for(frame, kinds), structs=_structs_of(fields))
+
+
+def _marked_kind(marks: Marks, name: str, field: T.StructField) -> ColumnKind | None:
+    kinds = marks.kinds_of(name)
+    role = "the text column" if kinds == [PROSE] else "the categorical column"
+    return frame_columns.accepting_kind(field, kinds, role) if kinds else None
+
+
+def _slots_of(frame: DataFrame, field: T.StructField) -> Slots:
+    """Return a vector column's slots. Unless its metadata has their number, a Spark job reads it from a row."""
+    shape = VECTOR.row_shape(field.metadata)
+    if shape is None:
+        parts = frame_columns.vector(field)
+        size = F.when(parts["size"] >= 0, parts["size"]).otherwise(F.size(parts["values"]))
+        shape = frame.where(parts["size"].isNotNull()).select(size).first() or (0,)
+    return Slots(shape[0], VectorMetadata.of(field.metadata).names)
+
+
+def zone_for(frame: DataFrame, kinds: Iterable[ColumnKind]) -> TimeZone:
+    """Return the session's time zone, if one of these kinds reads times."""
+    if not any(isinstance(kind, TimeKind) for kind in kinds):
+        return UTC
+    return time_zone(str(frame.sparkSession.conf.get("spark.sql.session.timeZone")))
+
+
+def _structs_of(fields: list[T.StructField]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(field.path[0] for field in fields if isinstance(field, frame_columns.NestedField)))
 
 
 def feature_columns(frame: DataFrame, features: Features) -> dict[str, Column]:
@@ -63,7 +118,7 @@ def _raw_columns(frame: DataFrame, features: Features) -> dict[str, Column]:
     selected = {}
     for column, field in zip(columns, fields, strict=True):
         if column.origin is None:  # A column that has one gets a stricter check, as it is converted.
-            frame_columns.require_kind(field, column.kind, _FEATURE)
+            frame_columns.accepting_kind(field, [column.kind], _FEATURE)
         selected.update(_converted(field, column))
     return selected
 
@@ -72,7 +127,7 @@ def _vector_columns(frame: DataFrame, features: Features) -> dict[str, Column]:
     (column,) = features.columns
     field = frame_columns.field_of(frame, column.name, "featuresCol")
     require_same_encoding(features, {column.position: field.metadata})
-    return _converted(field, column, features.width)
+    return _converted(field, column)
 
 
 def choose_inputs(
@@ -85,23 +140,27 @@ def choose_inputs(
     selected: dict[str, Column] = {}
     positions = count()
 
-    def choose(names: Any, role: str, kinds: list[ColumnKind]) -> ColumnGroup:
+    def choose(names: Any, role: str, kinds: list[ColumnKind], marks: Marks) -> ColumnGroup:
         columns = []
         for salt, name in enumerate(_as_names(names, role)):
             field = frame_columns.field_of(frame, name, role)
-            kind = frame_columns.kind_of(field, kinds, role, advice="cast it, or index any strings in it")
-            column = ColumnSpec(field.name, next(positions), kind, salt=salt)
+            advice = "cast it, or index any strings in it"
+            kind = _marked_kind(marks, name, field) or frame_columns.kind_of(field, kinds, role, advice)
+            zone = input_types.zone or zone_for(frame, [kind])
+            column = ColumnSpec(field.name, next(positions), kind, salt=salt, zone=zone)
             selected.update(_converted(field, column))
             columns.append(column)
         return ColumnGroup(columns, side_by_side=not isinstance(names, str))
 
     named = features if isinstance(features, Mapping) and features else {None: features}
-    inputs = {name: choose(names, _FEATURE, COLUMN_KINDS) for name, names in named.items()}
+    listed = [name for names in named.values() for name in _as_names(names, _FEATURE)]
+    input_types.marks.require_among(listed, ["categorical", "text"], "the features")
+    inputs = {name: choose(names, _FEATURE, INPUT_KINDS, input_types.marks) for name, names in named.items()}
     for group in inputs.values():
         group.require_keys_stay_whole(input_types)
     labels = None
     if label is not None:
-        labels = choose(label, "the label column", [kind for kind in COLUMN_KINDS if not kind.hashed])
+        labels = choose(label, "the label column", NUMERIC_KINDS, Marks())
     return selected, InputColumns(inputs, labels, input_types, densify=not sparse)
 
 
@@ -114,13 +173,21 @@ def _as_names(given: Any, role: str) -> list[str]:
     return list(given)
 
 
-def _converted(field: T.StructField, column: ColumnSpec, width: int | None = None) -> dict[str, Column]:
-    """Return a column in the layout, by the names that it has in a batch. A model may know a vector's `width`."""
-    if column.kind == VECTOR:
+def _converted(field: T.StructField, column: ColumnSpec) -> dict[str, Column]:
+    """Return a column in the layout, by the names that it has in a batch."""
+    kind = column.kind
+    if isinstance(kind, VectorKind):
         parts = frame_columns.vector(field)
-        if width and frame_columns.libsvm_size(field) not in (None, width):
-            parts = frame_columns.resized(parts, width)  # An index that training never saw adds nothing.
-        return {column.alias(part): values for part, values in parts.items()}
-    if column.origin is not None:
+        if column.size and frame_columns.libsvm_size(field) not in (None, column.size):
+            parts = frame_columns.resized(parts, column.size)  # An index that training never saw adds nothing.
+    elif isinstance(kind, TimeKind):
+        parts = frame_columns.times(field)
+    elif kind == MAP:
+        parts = frame_columns.map_parts(field)
+    elif kind in (IDS, ID_TAGS):
+        return {column.alias(): frame_columns.ids(field)}
+    elif column.origin is not None:
         return {column.alias(): frame_columns.distance(field, column.origin)}
-    return {column.alias(): frame_columns.cast(field, column.kind)}
+    else:
+        return {column.alias(): frame_columns.cast(field, kind)}
+    return {column.alias(part): values for part, values in parts.items()}

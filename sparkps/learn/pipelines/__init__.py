@@ -1,0 +1,1 @@
+"""Scoring a pipeline of pyspark.ml without Spark: its stages become steps of the last stage's encoding."""
