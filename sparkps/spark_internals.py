@@ -346,7 +346,19 @@ def reset_uid(params: Params, uid: str) -> None:
 
 def new_mllib_model(kind: Any, arguments: list[Any], params: dict[str, Any]) -> Any:
     """Return one of MLlib's models, made by its constructor in the JVM. `arguments` are those after the uid."""
-    java_class = f"{kind.__module__.replace('pyspark', 'org.apache.spark')}.{kind.__name__}"
-    model = kind(kind._new_java_obj(java_class, kind._randomUID(), *arguments))
+    model = kind(_java_model(kind, arguments))
     model._set(**params)._transfer_params_to_java()
     return model
+
+
+def mllib_transform(kind: Any, arguments: list[Any], setters: dict[str, str], frame: DataFrame) -> DataFrame:
+    """Return what such a model makes of a frame. Without its Python twin, that takes far fewer calls to the JVM."""
+    model = _java_model(kind, arguments)
+    for name, value in setters.items():
+        getattr(model, f"set{name}")(value)
+    return type(frame)(model.transform(frame._jdf), frame.sparkSession)
+
+
+def _java_model(kind: Any, arguments: list[Any]) -> JavaObject:
+    java_class = f"{kind.__module__.replace('pyspark', 'org.apache.spark')}.{kind.__name__}"
+    return kind._new_java_obj(java_class, kind._randomUID(), *arguments)

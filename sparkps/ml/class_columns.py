@@ -31,6 +31,7 @@ Outputs = dict[str, tuple[Column, dict[str, Any]]]  # by Param: a column and its
 _LAYOUT = "sparkps_classes"  # the `ClassLayout`, as JSON
 _HOLDS_LABELS = "sparkps_label"  # present if the column has the classes themselves, and not their positions
 
+_MOST_UNROLLED = 16  # classes
 _REFUSED_SIZE = 3  # of vectors for two classes that the binary evaluator must refuse
 
 
@@ -135,11 +136,16 @@ def _multinomial(predictor: Predictor, name: str) -> tuple[Column, Column, Colum
     """Return the raw prediction, the probabilities and the predicted position, from a margin for each class."""
     count = len(predictor.classes)
     margins = F.col(name)
-    # An expression inside a lambda would be computed again for every class.
-    lowered = F.zip_with(margins, F.array_repeat(F.array_max(margins), count), lambda margin, top: margin - top)
-    total = F.aggregate(lowered, F.lit(0.0), lambda sum_, margin: sum_ + F.exp(margin))
-    shift = F.array_repeat(F.array_max(margins) + F.log(total), count)
-    probability = F.zip_with(margins, shift, lambda margin, norm: F.exp(margin - norm))
+    if count <= _MOST_UNROLLED:  # Spark compiles these, and interprets a lambda.
+        powers = [f"exp({name}[{position}] - array_max({name}))" for position in range(count)]
+        shared_total = " + ".join(powers)  # Spark computes a repeated expression once.
+        probability = F.expr(f"array({', '.join(f'{power} / ({shared_total})' for power in powers)})")
+    else:
+        # An expression inside a lambda would be computed again for every class.
+        lowered = F.zip_with(margins, F.array_repeat(F.array_max(margins), count), lambda margin, top: margin - top)
+        total = F.aggregate(lowered, F.lit(0.0), lambda sum_, margin: sum_ + F.exp(margin))
+        shift = F.array_repeat(F.array_max(margins) + F.log(total), count)
+        probability = F.zip_with(margins, shift, lambda margin, norm: F.exp(margin - norm))
     scores = margins
     if predictor.thresholds:
         with np.errstate(divide="ignore"):

@@ -22,7 +22,7 @@ from sparkps.learn.data.features import Features
 from sparkps.learn.manifests import MODEL
 from sparkps.learn.model import Model
 from sparkps.learn.predictor import Predictor
-from sparkps.ml import class_columns
+from sparkps.ml import class_columns, jvm_scoring
 from sparkps.ml.calibration import CalibrationRows, features_for_tasks
 from sparkps.ml.class_columns import Outputs
 from sparkps.ml.contributions import contributions_column
@@ -198,15 +198,17 @@ class SupervisedModel(SupervisedParams, StoreModel):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         check_frame(dataset)
-        predictor = self.predictor()
-        predictor = replace(predictor, scorer=predictor.scorer_by_class())
-        features = predictor.features
-        variant = (predictor.layout.flipped, features.offset, predictor.calibration)
-        scorer = self._broadcast(dataset, predictor.scorer.lean(), variant)
-        inputs = feature_columns(dataset, features)
+        own = self.predictor()
+        predictor = replace(own, scorer=own.scorer_by_class())
         scratch = f"scores_{secrets.token_hex(4)}"
-        scored = dataset.withColumn(scratch, _scores(predictor, scorer, inputs))
-        outputs = self._outputs(predictor, scratch) | self._explanations(predictor, scorer, inputs)
+        outputs = self._outputs(predictor, scratch)
+        scored = None if self.getOrDefault("contributionsCol") else jvm_scoring.with_scores(dataset, own, scratch)
+        if scored is None:
+            variant = (predictor.layout.flipped, predictor.features.offset, predictor.calibration)
+            scorer = self._broadcast(dataset, predictor.scorer.lean(), variant)
+            inputs = feature_columns(dataset, predictor.features)
+            scored = dataset.withColumn(scratch, _scores(predictor, scorer, inputs))
+            outputs |= self._explanations(predictor, scorer, inputs)
         added: dict[str, Column] = {}
         for param, (values, metadata) in outputs.items():
             if name := self.getOrDefault(param):
