@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 SHARED_MASTER = "local[4,3]"  # Four slots, and three attempts a task, so that retries can be seen.
 # `make test-oldest` installs none of these.
 OPTIONAL = {"gensim", "ipykernel", "IPython", "jupyter_client", "lightgbm", "matplotlib", "mlflow", "torch", "xgboost"}
+OPTIONAL |= {"onnx", "onnxruntime"}
 
 
 class Module(pytest.Module):

@@ -104,7 +104,7 @@ def _transform(work: str, ours: object, theirs: object, rows: DataFrame, args: N
     }
     seconds, _ = race.take_turns(calls, 2 * args.repeats + 1)
     limit = race.limit(NOTHING, seconds, 1 / 1.3)
-    yield Comparison(work, Entry("sparkps", seconds["sparkps"]), [Entry("MLlib", seconds["MLlib"]), limit])
+    yield Comparison(work, Entry("sparkps", seconds["sparkps"]), [Entry("MLlib", seconds["MLlib"], target=1), limit])
     others = [Entry("MLlib", seconds["MLlib's one column"]), limit]
     yield Comparison(f"{work}, prediction alone", Entry("sparkps", seconds["one column"]), others)
 

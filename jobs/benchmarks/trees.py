@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ XGBOOST = "xgboost.spark"
 _SAMPLED = "sparkps, sampled by gradient"
 _GOSS = "LightGBM, GOSS"
 _RATE = 0.15  # of the rows, in both. GOSS takes a third of those for their gradients, and the rest at random.
-_SCORINGS = 200  # of one row, for each of the repeats
+_SCORINGS = 200  # of one row, that are timed together
 
 
 def dense(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
@@ -61,7 +61,7 @@ def dense(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
     yield comparison(f"Trees on {_RATE:.0%} of the rows by gradient, dense", _SAMPLED, {XGBOOST: 4.5, _GOSS: None})
     calls = {name: race.warm_transform(models[name], train) for name in ("sparkps", XGBOOST)}
     seconds, _ = race.take_turns({**calls, NOTHING: race.warm_nothing(train)}, args.repeats)
-    others = [Entry(XGBOOST, seconds[XGBOOST], target=1.5), race.limit(NOTHING, seconds)]
+    others = [Entry(XGBOOST, seconds[XGBOOST], target=3), race.limit(NOTHING, seconds)]
     yield Comparison("Trees' transform, dense", Entry("sparkps", seconds["sparkps"]), others)
 
 
@@ -121,17 +121,22 @@ def _one_row(predictor: Any, table: pd.DataFrame, labels: pd.Series, text: list[
     kinds = dict(table[text].astype("category").dtypes)
     learnt = xgboost.DMatrix(table.astype(kinds), labels, enable_categorical=True)
     booster = xgboost.train({"objective": "binary:logistic", "max_depth": 6, "eta": 0.1, "nthread": 1}, learnt, 100)
-    row = table[:1].to_dict("list")
+    (row,) = table[:1].to_dict("records")
     typed = table[:1].astype(kinds)
     coded = typed.assign(**{name: typed[name].cat.codes for name in text}).to_numpy(np.float32)
     calls = {
-        "sparkps": lambda: predictor.predict_proba(row),
+        "sparkps": lambda: predictor.predict_proba_one(row),
         "XGBoost, on a frame of categories": lambda: booster.inplace_predict(typed),
         "XGBoost, on an array of codes": lambda: booster.inplace_predict(coded),
     }
-    seconds, _ = race.take_turns(calls, _SCORINGS * args.repeats)
-    ours, *others = (Entry(name, value) for name, value in seconds.items())
-    return Comparison("One raw row of adult, no JVM", ours, others)
+    seconds, _ = race.take_turns({name: partial(_repeat, call) for name, call in calls.items()}, 5 * args.repeats)
+    ours, on_frame, on_codes = (Entry(name, value / _SCORINGS) for name, value in seconds.items())
+    return Comparison("One raw row of adult, no JVM", ours, [on_frame, on_codes._replace(target=5)])
+
+
+def _repeat(call: Callable[[], Any]) -> None:
+    for _ in range(_SCORINGS):
+        call()
 
 
 def _adult_table(part: str) -> pd.DataFrame:

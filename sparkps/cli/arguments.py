@@ -167,6 +167,11 @@ def _declare_reading(parser: argparse.ArgumentParser, labelled: bool) -> "argpar
     mark = csv.add_mutually_exclusive_group()
     mark.add_argument("--decimal-comma", dest="decimal", action="store_const", const=",", help="numbers like 1.234,5")
     mark.add_argument("--decimal-point", dest="decimal", action="store_const", const=".", help="numbers like 1,234.5")
+    order = csv.add_mutually_exclusive_group()
+    for first, example in (("day", "31/12/2025"), ("month", "12/31/2025")):
+        order.add_argument(
+            f"--{first}-first", dest="date_order", action="store_const", const=first, help=f"dates like {example}"
+        )
     csv.add_argument("--skip-rows", type=_count, metavar="N", help="lines above the header, blank ones aside")
     csv.add_argument("--skip-footer", type=_count, default=0, metavar="N", help="rows below the data, empty ones aside")
     csv.add_argument("--lowercase", **_COLUMNS, help="columns in whose values letter case doesn't count")

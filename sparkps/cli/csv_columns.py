@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
+from sparkps.cli import csv_dates
 from sparkps.errors import DataError
 from sparkps.spark.data.frame_columns import column
 
@@ -42,7 +43,8 @@ def _patterns(decimal: str | None) -> dict[str, str]:
         "boolean": "true|false",
         "missing": _MISSING,
         "placeholder": r"none|nil|missing|n\.a\.?|\?|[-–—]+|\.|#[\w/]+[!?]|##+",
-        "date": r"\d\d?\.\d\d?\.(\d\d){1,2}",
+        "date": csv_dates.DATE,
+        "version": r"\d\d?\.\d\d?\.\d\d",
         "decimal comma": r"[+\-−]?(?![1-9]\d{0,2},\d{3}\z)\d[\d.]*,\d+",  # 1,5 and 1.234,5, but not 1,234
         "formatted": rf"[(+\-−<>~]?\h*{currency}?\h*{amount}{unit}?[)\-]?",  # 1,234.5  CHF 12  7 %  (3)  12 kg  <5
         "total": r"((\S+ ){0,2}(sub-?)?totals?|total[ei]|totaal|sum|summe|somme|gesamt\w*|average|mean):?",
@@ -87,6 +89,14 @@ class CsvColumns:
             cell = self._digits(cell)
         return cell.cast(sql_type).alias(name)
 
+    def holds_dates(self, name: str) -> bool:
+        """Say whether most of a column's values are dates, and the user hasn't asked for text."""
+        return name not in self._text and 2 * self._count(name, "date") > self.rows - self._count(name, *_ABSENT)
+
+    def dates(self, name: str, order: str | None) -> Column:
+        """Return a column as dates or timestamps, or refuse a cell that is neither."""
+        return csv_dates.as_dates(self._cells, name, _MISSING, order)
+
     def check_numbers(self, name: str) -> None:
         """Refuse a column that stayed text though it is mostly numbers or must be, and ambiguous numbers."""
         if name in self._text:
@@ -104,6 +114,7 @@ class CsvColumns:
         """Refuse categories that differ only in letter case, a last full stop, or the way that Unicode writes them."""
         names = [name for name in names if self._type(name) == "string" and name not in self._text]
         names = [name for name in names if self._total(name, "distinct") <= _MAX_CATEGORIES]
+        names = [name for name in names if not self.holds_dates(name)]
         if not names:
             return
         seen: dict[tuple[int, str], str] = {}
@@ -149,7 +160,11 @@ class CsvColumns:
 
     def _not_numbers(self, name: str) -> DataError:
         kinds = self._kinds[name]
-        kind = next(kind for kind in (*_FORMATTED, "text", "total", "date", "placeholder", "boolean") if kind in kinds)
+        kind = next(
+            kind
+            for kind in (*_FORMATTED, "text", "total", "date", "version", "placeholder", "boolean")
+            if kind in kinds
+        )
         value = kinds[kind].example[:_SHOWN]
         if kind in _FORMATTED:
             fix = f"it has values like {value!r}. Numbers need plain digits, with no unit or brackets; "

@@ -9,9 +9,10 @@ from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import MapType
 
 from sparkps.errors import DataError
-from sparkps.spark.data.frame_columns import column
+from sparkps.spark.data.frame_columns import field_of, group_key, values_of
 
 _BUCKETS = 1_000_000
 _MANY_COPIES = 5  # of each distinct row, on average
@@ -28,7 +29,7 @@ class Holdout:
 
 def split(rows: DataFrame, estimator: Any, fraction: float) -> Holdout:
     """Hold out about `fraction` of the rows, by the features that the estimator's Params name."""
-    key = _hash_of_features(estimator)
+    key = _hash_of_features(rows, estimator)
     is_held_out = F.pmod(key, F.lit(_BUCKETS)) < round(fraction * _BUCKETS)
     distinct_held_out = F.approx_count_distinct(F.when(is_held_out, key))
     total, held_out, distinct = rows.agg(F.count("*"), F.count_if(is_held_out), distinct_held_out).collect()[0]
@@ -49,11 +50,15 @@ def split(rows: DataFrame, estimator: Any, fraction: float) -> Holdout:
     return Holdout(rows.filter(~is_held_out), rows.filter(is_held_out), description)
 
 
-def _hash_of_features(estimator: Any) -> Column:
+def _hash_of_features(rows: DataFrame, estimator: Any) -> Column:
     lowercase = estimator.getLowercaseCols() or ()
     names = sorted(estimator.getFeaturesCols() or [estimator.getFeaturesCol()], key=str.lower)
     if estimator.hasParam("groupCol"):
         names = [estimator.getGroupCol()]
-    features = [F.lower(column(name)) if name in lowercase else column(name) for name in names]
+    features = []
+    for name in names:
+        field = field_of(rows, name, "the column")
+        values = group_key(field) if isinstance(field.dataType, MapType) else values_of(field)  # Spark hashes no map.
+        features.append(F.lower(values) if name in lowercase else values)
     # A fit divides the rows among workers by their hashes too, and the word makes the two unrelated.
     return F.xxhash64(F.lit(f"holdout {estimator.getSeed()}"), *features)

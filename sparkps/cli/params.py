@@ -12,7 +12,9 @@ from sparkps.cli.paths import exists
 from sparkps.cli.sources import Expected
 from sparkps.errors import ArgumentError, require
 from sparkps.learn.data.features import Features
-from sparkps.learn.data.kinds import NUMBER, TEXT
+from sparkps.learn.data.kinds import IDS, NUMBER, PROSE, TEXT
+from sparkps.learn.data.kinds.times import DATE, LOCAL_TIMESTAMP, TIMESTAMP
+from sparkps.learn.data.layout import ColumnKind
 from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.spark.storage.paths import path_for_spark
 
@@ -50,9 +52,13 @@ def expected_by(features: Features) -> Expected:
     """Return a model's columns. A file of new rows may be too small to show their types, so the model decides."""
     if features.vector is not None:
         return Expected(optional_numbers=features.offset_names, width=features.width)
-    text = [column.name for column in features.columns if column.kind is TEXT]
-    numbers = [column.name for column in features.columns if column.kind is NUMBER]
-    return Expected(features.column_names + features.offset_names, text, numbers + features.offset_names)
+
+    def of_kind(*kinds: ColumnKind) -> list[str]:
+        return [column.name for column in features.columns if column.kind in kinds]
+
+    numbers = of_kind(NUMBER, IDS) + features.offset_names
+    times = of_kind(DATE, TIMESTAMP, LOCAL_TIMESTAMP)
+    return Expected(features.column_names + features.offset_names, of_kind(TEXT, PROSE), numbers, times=times)
 
 
 def typed_value(text: str) -> Any:
@@ -65,7 +71,10 @@ def typed_value(text: str) -> Any:
 
 def _values(args: argparse.Namespace) -> dict[str, Any]:
     """Return the values of --param. A class or a column's name stays text, even if it looks like a number."""
-    return {
-        name: text if name == "positiveLabel" or name.endswith("Col") else typed_value(text)
-        for name, text in args.param
-    }
+    return {name: _value(name, text) for name, text in args.param}
+
+
+def _value(name: str, text: str) -> Any:
+    if name.endswith("Cols") and not text.startswith("["):
+        return text.split(",")
+    return text if name == "positiveLabel" or name.endswith("Col") else typed_value(text)

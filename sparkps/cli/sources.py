@@ -13,7 +13,7 @@ from sparkps.cli.csv_cells import CsvCells
 from sparkps.cli.csv_columns import EXACT_INTEGERS, CsvColumns, shown_row
 from sparkps.cli.paths import InputFiles
 from sparkps.errors import DataError, require
-from sparkps.spark.data.frame_columns import column, field_of, is_text, libsvm_size
+from sparkps.spark.data.frame_columns import column, field_of, is_text, libsvm_size, values_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Expected:
     # CSV columns that must be numbers; the rest then stay as they are written. With None, each is typed by its cells.
     numbers: Sequence[str] | None = None
     optional_numbers: Sequence[str] = ()  # the same, where the input has them
+    times: Sequence[str] = ()  # CSV columns that must be dates or timestamps
     width: int | None = None  # the least size of LIBSVM's vectors
 
 
@@ -34,8 +35,8 @@ def read(spark: SparkSession, files: InputFiles, args: argparse.Namespace, expec
     if kind == "csv":
         return CsvRows(spark, files, args, expected)
     require(
-        not (args.decimal or args.skip_rows or args.skip_footer or args.lowercase),
-        f"{files.path} is {kind}; the flags for decimals, skipped rows and letter case are for CSV",
+        not (args.decimal or args.skip_rows or args.skip_footer or args.lowercase or args.date_order),
+        f"{files.path} is {kind}; the flags for decimals, dates, skipped rows and letter case are for CSV",
     )
     reader = spark.read.format(kind).options(**dict(args.option))
     frame = reader.load(files.pattern)
@@ -48,7 +49,7 @@ def read(spark: SparkSession, files: InputFiles, args: argparse.Namespace, expec
 
 def is_missing(field: T.StructField) -> Column:
     """Return whether a column's value is null or NaN."""
-    values = column(field.name)
+    values = values_of(field)
     if isinstance(field.dataType, T.FloatType | T.DoubleType):
         return values.isNull() | F.isnan(values)
     return values.isNull()
@@ -73,6 +74,9 @@ class InputRows:
     def check_exact_classes(self, label: str) -> None:
         """Refuse class labels that were rounded as they were read."""
 
+    def read_dates(self, names: Sequence[str]) -> None:
+        """Turn those of the named columns whose text spells dates into dates or timestamps."""
+
     def lower(self, names: Sequence[str]) -> None:
         """Put in lower case those of the named columns that hold text."""
         fields = [self.field(name, "--lowercase") for name in names]
@@ -83,7 +87,7 @@ class InputRows:
         """Return the rows, and with --skip-unlabelled only those that have a label."""
         if not args.skip_unlabelled:
             return self.frame
-        return self.frame.filter(~is_missing(self.frame.schema[label]))
+        return self.frame.filter(~is_missing(self.field(label, "labelCol")))
 
     def with_words(self, name: str) -> DataFrame:
         """Return the rows with a column of text split at white space. One of lists stays as it is."""
@@ -119,6 +123,7 @@ class CsvRows(InputRows):
         super().__init__(cells.frame)
         self._path = files.path
         self._unnamed = cells.unnamed
+        self._date_order = args.date_order
         text = [self.field(name, "the column").name for name in expected.text]
         lowered = [self.field(name, "--lowercase").name for name in args.lowercase]
         numbers = [self.field(name, "the model's column").name for name in expected.numbers or ()]
@@ -134,6 +139,15 @@ class CsvRows(InputRows):
         # When scoring, a column that only passes through stays as it was written: +4930123, 12E3, 007.
         typed = names if expected.numbers is None else numbers
         self.frame = self.frame.select([columns.typed(name) if name in typed else column(name) for name in names])
+        self._as_dates([self.field(name, "the model's column").name for name in expected.times])
+
+    def read_dates(self, names: Sequence[str]) -> None:
+        """Go by most of a column's cells, and refuse the others."""
+        self._as_dates(list(filter(self._columns.holds_dates, names)))
+
+    def _as_dates(self, names: Sequence[str]) -> None:
+        if names:
+            self.frame = self.frame.withColumns({name: self._columns.dates(name, self._date_order) for name in names})
 
     def check_named(self, names: Sequence[str]) -> None:
         """Refuse columns that the header leaves blank, such as pandas' row numbers."""

@@ -13,7 +13,11 @@ from sparkps.cli.paths import InputFiles, check_output
 from sparkps.cli.session import session
 from sparkps.cli.sources import Expected, InputRows, read
 from sparkps.errors import require
-from sparkps.spark.data.frame_columns import is_text
+from sparkps.learn.data.kinds import NUMBER, SLOTS, TEXT
+from sparkps.learn.data.marks import Marks
+from sparkps.learn.data.paths import matching
+from sparkps.spark.data.frame_columns import arrow_type, is_text, paths_in
+from sparkps.spark.data.selection import feature_kind
 from sparkps.spark.storage.paths import path_for_spark
 
 # The Params of columns that aren't features.
@@ -56,11 +60,13 @@ def training_rows(spark: SparkSession, files: InputFiles, args: argparse.Namespa
     roles = {role: name for role, name in roles.items() if name}
     named = [estimator.getFeaturesCol()] if estimator.isSet("featuresCol") else args.features
     named_either_way = named or estimator.getFeaturesCols() or []
-    source = read(spark, files, args, Expected([*roles.values(), *named_either_way, *args.drop], args.text))
+    prose = estimator.getTextCols() or []
+    source = read(spark, files, args, Expected([*roles.values(), *named_either_way, *args.drop], args.text + prose))
 
     label, *special = [source.field(name, role).name for role, name in roles.items()]
     excluded = [label, *special, *(source.field(name, "--drop").name for name in args.drop)]
-    others = [name for name in source.frame.columns if name not in excluded]
+    others = list(paths_in([field for field in source.frame.schema if field.name not in excluded]))
+    others = [name for name in others if name not in excluded]
     features = [source.field(name, "--features") for name in named_either_way or others]
     require(features, f"there is no column to learn {label!r} from")
     used = [*special, *(field.name for field in features)]
@@ -68,6 +74,8 @@ def training_rows(spark: SparkSession, files: InputFiles, args: argparse.Namespa
         source.check_named(used)
     source.check_labelled(label, args, used)
 
+    source.read_dates([field.name for field in features])
+    features = [source.field(field.name, "--features") for field in features]
     lowercase = _lowercase_columns(source, args)
     if label in lowercase:
         source.lower([label])
@@ -94,7 +102,8 @@ def _choose_sentences(estimator: Any, source: InputRows, named: Sequence[str], a
 
 def _choose_features(estimator: Any, fields: Sequence[StructField], lowercase: Sequence[str], named: bool) -> None:
     """Take the one vector column, unless the user has `named` others beside it, or else all the fields."""
-    vectors = [field.name for field in fields if field.dataType.typeName() in ("vectorudt", "array")]
+    vectors = [field.name for field in fields if SLOTS.recognizes(arrow_type(field.dataType))]
+    vectors = [name for name in vectors if not matching(name, estimator.getCategoricalCols() or ())]
     if len(vectors) == 1 and (len(fields) == 1 or not named):
         estimator.setFeaturesCol(vectors[0])
         print(f"Features: the vectors in {vectors[0]!r}")
@@ -102,8 +111,15 @@ def _choose_features(estimator: Any, fields: Sequence[StructField], lowercase: S
     estimator.setFeaturesCols([field.name for field in fields])
     if lowered := [field.name for field in fields if field.name in lowercase]:
         estimator.setParams(lowercaseCols=sorted({*lowered, *(estimator.getLowercaseCols() or ())}))
-    _print_names("Numbers", [field.name for field in fields if not is_text(field)])
-    _print_names("Categories", [field.name for field in fields if is_text(field)])
+    marks = Marks(estimator.getCategoricalCols() or (), estimator.getTextCols() or ())
+    by_title: dict[str, list[str]] = {"Numbers": [], "Categories": []}
+    for field in fields:
+        kind = feature_kind(marks, field.name, field)
+        by_title.setdefault({NUMBER: "Numbers", TEXT: "Categories"}.get(kind, kind.name.capitalize()), []).append(
+            field.name
+        )
+    for title, names in by_title.items():
+        _print_names(title, names)
 
 
 def _choose_positive(estimator: Any, label: StructField, lowercase: bool) -> None:

@@ -203,9 +203,9 @@ class _SupervisedParamsAccessors:
     def setFeaturesCol(self, value: str) -> Self:
         """Set `featuresCol`: a column of vectors or numeric arrays."""
     def getFeaturesCols(self) -> list[str] | None:
-        """Return `featuresCols`: raw numeric, boolean and string columns, in place of featuresCol."""
+        """Return `featuresCols`: raw columns, or the paths of structs' fields, in place of featuresCol."""
     def setFeaturesCols(self, value: list[str] | None) -> Self:
-        """Set `featuresCols`: raw numeric, boolean and string columns, in place of featuresCol."""
+        """Set `featuresCols`: raw columns, or the paths of structs' fields, in place of featuresCol."""
     def getLabelCol(self) -> str:
         """Return `labelCol`: the column to learn."""
     def setLabelCol(self, value: str) -> Self:
@@ -223,9 +223,9 @@ class _SupervisedParamsAccessors:
     def setOffsetCol(self, value: str | None) -> Self:
         """Set `offsetCol`: a column that is added to the margin, in fitting and in scoring."""
     def getContributionsCol(self) -> str | None:
-        """Return `contributionsCol`: an output column of SHAP values: one for each feature, then the bias."""
+        """Return `contributionsCol`: an output column of SHAP values: one for each column or slot, then the bias."""
     def setContributionsCol(self, value: str | None) -> Self:
-        """Set `contributionsCol`: an output column of SHAP values: one for each feature, then the bias."""
+        """Set `contributionsCol`: an output column of SHAP values: one for each column or slot, then the bias."""
     def getValidationIndicatorCol(self) -> str | None:
         """Return `validationIndicatorCol`: a boolean column; rows where it is true only decide when to stop."""
     def setValidationIndicatorCol(self, value: str | None) -> Self:
@@ -262,6 +262,14 @@ class _StoreParamsAccessors:
         """Set `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
 
 class _SupervisedEstimatorAccessors:
+    def getCategoricalCols(self) -> list[str] | None:
+        """Return `categoricalCols`: those of featuresCols whose numbers are ids, and so categories."""
+    def setCategoricalCols(self, value: list[str] | None) -> Self:
+        """Set `categoricalCols`: those of featuresCols whose numbers are ids, and so categories."""
+    def getTextCols(self) -> list[str] | None:
+        """Return `textCols`: those of featuresCols whose strings are prose, read as words and word pairs."""
+    def setTextCols(self, value: list[str] | None) -> Self:
+        """Set `textCols`: those of featuresCols whose strings are prose, read as words and word pairs."""
     def getLowercaseCols(self) -> list[str] | None:
         """Return `lowercaseCols`: those of featuresCols whose strings the model always reads in lower case."""
     def setLowercaseCols(self, value: list[str] | None) -> Self:
@@ -670,9 +678,10 @@ class FMClassifier(
     any type. `fit` returns an `FMClassificationModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
@@ -681,6 +690,7 @@ class FMClassifier(
         predictionCol: the output column of predictions. Defaults to 'prediction'.
         probabilityCol: the output column of the classes' probabilities. Defaults to 'probability'.
         rawPredictionCol: the output column of the classes' margins. Defaults to 'rawPrediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         classWeight: 'balanced', or a dict by label; it multiplies the weights of the rows.
@@ -728,6 +738,7 @@ class FMClassifier(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -738,6 +749,7 @@ class FMClassifier(
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         classWeight: str | dict[typing.Any, float] | None = None,
@@ -769,6 +781,7 @@ class FMClassifier(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -779,6 +792,7 @@ class FMClassifier(
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         classWeight: str | dict[typing.Any, float] | None = None,
@@ -878,13 +892,15 @@ class FMRegressor(
     `FMRegressionModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         solver: adagrad, ftrl, adam, sgd, lbfgs, or MLlib's adamW or gd; adamW if stepSize alone is set.
@@ -929,6 +945,7 @@ class FMRegressor(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -936,6 +953,7 @@ class FMRegressor(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'adagrad',
@@ -964,6 +982,7 @@ class FMRegressor(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -971,6 +990,7 @@ class FMRegressor(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'adagrad',
@@ -1095,9 +1115,10 @@ class GBTClassifier(
     the trees are the same for any number of workers. `fit` returns a `GBTClassificationModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         leafCol: an output column with the row's leaf in each tree, numbered from left to right.
             Defaults to ''.
@@ -1108,6 +1129,7 @@ class GBTClassifier(
         predictionCol: the output column of predictions. Defaults to 'prediction'.
         probabilityCol: the output column of the classes' probabilities. Defaults to 'probability'.
         rawPredictionCol: the output column of the classes' margins. Defaults to 'rawPrediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         regLambda: the L2 penalty on leaf values, at a mean weight of 1. Defaults to 1.0.
@@ -1174,6 +1196,7 @@ class GBTClassifier(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1185,6 +1208,7 @@ class GBTClassifier(
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         regLambda: float = 1.0,
@@ -1229,6 +1253,7 @@ class GBTClassifier(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1240,6 +1265,7 @@ class GBTClassifier(
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         regLambda: float = 1.0,
@@ -1305,9 +1331,10 @@ class GBTRanker(
     `GBTRankingModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         groupCol: a column of any type; rows with the same value are ranked against each other. Defaults
             to 'group'.
         labelCol: the column to learn. Defaults to 'label'.
@@ -1316,6 +1343,7 @@ class GBTRanker(
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         regLambda: the L2 penalty on leaf values, at a mean weight of 1. Defaults to 1.0.
@@ -1378,6 +1406,7 @@ class GBTRanker(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1387,6 +1416,7 @@ class GBTRanker(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         regLambda: float = 1.0,
@@ -1428,6 +1458,7 @@ class GBTRanker(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1437,6 +1468,7 @@ class GBTRanker(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         regLambda: float = 1.0,
@@ -1634,15 +1666,17 @@ class GBTRegressor(
     any number of workers. `fit` returns a `GBTRegressionModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         leafCol: an output column with the row's leaf in each tree, numbered from left to right.
             Defaults to ''.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         regLambda: the L2 penalty on leaf values, at a mean weight of 1; set by the data.
@@ -1710,6 +1744,7 @@ class GBTRegressor(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1718,6 +1753,7 @@ class GBTRegressor(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         regLambda: float | None = None,
@@ -1762,6 +1798,7 @@ class GBTRegressor(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1770,6 +1807,7 @@ class GBTRegressor(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         regLambda: float | None = None,
@@ -1832,14 +1870,16 @@ class GeneralizedLinearRegression(
     more than 4,096 features. `fit` returns a `GeneralizedLinearRegressionModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         linkPredictionCol: an output column of the margins, before the link is inverted.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         family: gaussian, binomial, poisson, gamma or tweedie. Defaults to 'gaussian'.
@@ -1877,6 +1917,7 @@ class GeneralizedLinearRegression(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1885,6 +1926,7 @@ class GeneralizedLinearRegression(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         family: str = 'gaussian',
@@ -1908,6 +1950,7 @@ class GeneralizedLinearRegression(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -1916,6 +1959,7 @@ class GeneralizedLinearRegression(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         family: str = 'gaussian',
@@ -2003,13 +2047,15 @@ class LinearRegression(
     `LinearRegressionModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
         predictionCol: the output column of predictions. Defaults to 'prediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         solver: auto, normal, lbfgs, adagrad, ftrl, adam or sgd; adagrad if only a step's Params are
@@ -2052,6 +2098,7 @@ class LinearRegression(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -2059,6 +2106,7 @@ class LinearRegression(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'auto',
@@ -2089,6 +2137,7 @@ class LinearRegression(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -2096,6 +2145,7 @@ class LinearRegression(
         lowercaseCols: list[str] | None = None,
         offsetCol: str | None = None,
         predictionCol: str = 'prediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         solver: str = 'auto',
@@ -2199,9 +2249,10 @@ class LogisticRegression(
     labels of any type. `fit` returns a `LogisticRegressionModel`.
 
     Args:
-        contributionsCol: an output column of SHAP values: one for each feature, then the bias.
+        categoricalCols: those of featuresCols whose numbers are ids, and so categories.
+        contributionsCol: an output column of SHAP values: one for each column or slot, then the bias.
         featuresCol: a column of vectors or numeric arrays. Defaults to 'features'.
-        featuresCols: raw numeric, boolean and string columns, in place of featuresCol.
+        featuresCols: raw columns, or the paths of structs' fields, in place of featuresCol.
         labelCol: the column to learn. Defaults to 'label'.
         lowercaseCols: those of featuresCols whose strings the model always reads in lower case.
         offsetCol: a column that is added to the margin, in fitting and in scoring.
@@ -2210,6 +2261,7 @@ class LogisticRegression(
         predictionCol: the output column of predictions. Defaults to 'prediction'.
         probabilityCol: the output column of the classes' probabilities. Defaults to 'probability'.
         rawPredictionCol: the output column of the classes' margins. Defaults to 'rawPrediction'.
+        textCols: those of featuresCols whose strings are prose, read as words and word pairs.
         validationIndicatorCol: a boolean column; rows where it is true only decide when to stop.
         weightCol: a column of row weights, each at least 0.
         threshold: of two classes, predict the positive one where its probability is above this.
@@ -2263,6 +2315,7 @@ class LogisticRegression(
     def __init__(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -2273,6 +2326,7 @@ class LogisticRegression(
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         threshold: float = 0.5,
@@ -2310,6 +2364,7 @@ class LogisticRegression(
     def setParams(
         self,
         *,
+        categoricalCols: list[str] | None = None,
         contributionsCol: str | None = None,
         featuresCol: str = 'features',
         featuresCols: list[str] | None = None,
@@ -2320,6 +2375,7 @@ class LogisticRegression(
         predictionCol: str = 'prediction',
         probabilityCol: str = 'probability',
         rawPredictionCol: str = 'rawPrediction',
+        textCols: list[str] | None = None,
         validationIndicatorCol: str | None = None,
         weightCol: str | None = None,
         threshold: float = 0.5,

@@ -14,7 +14,10 @@ from sparkps import ml
 from sparkps.learn.calibration.maps import Calibration, Polyline, Scaling
 from sparkps.learn.data import kinds
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.kinds.strings import TextKind
 from sparkps.learn.data.kinds.times import TIMESTAMP
+from sparkps.learn.data.layout import FeatureSpec, Form
+from sparkps.learn.data.steps import Lowercase, Words
 from sparkps.learn.data.time_zones import SECOND, time_zone
 from sparkps.learn.linear.names import NO_NAMES
 from tests.support import sparkless
@@ -151,3 +154,15 @@ def test_what_a_graph_cant_express_is_refused_and_no_file_is_written(tmp_path):
         with pytest.raises(ps.ArgumentError, match=message):
             sparkps.export.to_onnx(model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_kind_that_is_made_of_steps_needs_no_more_for_single_rows_and_exports(tmp_path):
+    class TitleKind(TextKind):
+        name = "titles"
+        features = (FeatureSpec(Form.CATEGORY, (Lowercase(),)), FeatureSpec(Form.TERMS, (Words(),), "words"))
+
+    table = pa.table({"title": ["Head Chef", "head chef", "Chef", "Head of Sales"] * 25})
+    features = Features.of_columns(["title"], [TitleKind()])
+    predictor, _ = sparkless.fit(ml.LinearRegression(regParam=1e-6), table, [3, 3, 1, 2] * 25, features=features)
+    assert predictor.predict_one({"title": "Head Chef"}) == pytest.approx(3, abs=0.01)
+    assert_onnx_agrees(predictor, pa.table({"title": ["Head Head", "CHEF", None]}), tmp_path)

@@ -178,9 +178,9 @@ assert not {{"pyspark", "py4j"}} & set(sys.modules)
     assert printed.strip() == str([list(map(fitted(name).predict_one, rows)) for name in names])
 
 
+@pytest.mark.slow
 def test_logistic_regression_on_prose_is_as_accurate_as_scikit_learns_on_word_counts(data):
     train, test = (pd.read_csv(data / "banking77" / f"{part}.csv") for part in ("train", "test"))
     features = Features.of_columns(["text"], [kinds.PROSE])
     predictor, _ = sparkless.fit(LogisticRegression(), train, train.category, features=features)
-    print("ACC", predictor.score(test, test.category))
     assert predictor.score(test, test.category) > 0.889 - 0.01

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from pyspark.ml import PipelineModel
@@ -21,14 +22,16 @@ from pyspark.ml.tuning import CrossValidatorModel
 
 import sparkps as ps
 from sparkps.learn import registry
-from sparkps.ml import GBTClassifier, LinearRegression, LogisticRegression, Word2Vec, load
-from tests.support import kmeans
+from sparkps.ml import GBTClassifier, GBTRegressor, LinearRegression, LogisticRegression, Word2Vec, load
+from tests.support import kmeans, raw_tables
 from tests.support.guides import ROOT, run_examples
 from tests.support.kmeans_estimator import KMeansModel
 from tests.support.sparkless import fit, problem
 
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
 mlflow = pytest.importorskip("mlflow")
+from mlflow.utils.proto_json_utils import dataframe_from_parsed_json  # noqa: E402
+
 from sparkps.mlflow import log_model, log_training  # noqa: E402
 
 NEEDED = ["numba", "numpy", "pandas", "pyarrow", "scipy", "tqdm"]
@@ -66,6 +69,23 @@ def trees():
 
 def served(model, **options):
     return mlflow.pyfunc.load_model(log_model(model, **options).model_uri)
+
+
+def test_every_kind_of_column_is_served_from_pandas_and_from_json():
+    predictor = raw_tables.fitted("GBTRegressor")
+    model = GBTRegressor.model_class.from_predictor(predictor, "raw").setFeaturesCols(list(raw_tables.KINDS))
+    table = raw_tables.new_rows().drop_columns("label")
+    frame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get).assign(items=table["items"].to_pylist())
+    pyfunc = served(model)
+    assert pyfunc.metadata.get_input_schema().input_names() == table.column_names
+    np.testing.assert_array_equal(pyfunc.predict(frame).prediction, predictor.predict(table))
+    records = [
+        row | {"price": row["price"] and float(row["price"]), "counts": dict(row["counts"] or ())}
+        for row in table.drop_null().to_pylist()
+    ]
+    body = json.loads(json.dumps({"dataframe_records": records}, default=lambda time: time.isoformat()))
+    posted = dataframe_from_parsed_json(body["dataframe_records"], "records", pyfunc.metadata.get_input_schema())
+    np.testing.assert_array_equal(pyfunc.predict(posted).prediction, predictor.predict(table.drop_null()))
 
 
 def curve(key):

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sparkps import ml
 from sparkps.learn.data import kinds
@@ -127,3 +128,9 @@ MODELS = [
     ("FMRegressor", 0),
     ("GeneralizedLinearRegression", 0),
 ]
+
+
+def as_frame(spark, rows, folder):
+    """Return an Arrow table as a DataFrame of one partition. Spark 3.5 takes such a table only by way of a file."""
+    pq.write_table(rows, folder / "rows.parquet")
+    return spark.read.parquet(str(folder / "rows.parquet"))

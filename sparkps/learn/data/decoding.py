@@ -22,6 +22,8 @@ def as_arrow(values: Any, name: str, arrow_type: pa.DataType | None = None) -> p
     """Return the values of the column `name` as one Arrow array. Python's objects become `arrow_type`, if given."""
     if isinstance(values, str | bytes | Mapping | Set):  # Arrow would take its letters or its keys for the values.
         raise DataError(f"column {name!r} must be a list of values, not a {type(values).__name__}")
+    if isinstance(values, np.ndarray) and values.dtype.kind == "M":  # Arrow lacks some of numpy's units.
+        values = values.astype("M8[D]" if np.can_cast(values.dtype, "M8[D]") else "M8[us]")
     try:
         is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
         array = values if is_arrow else pa.array(values, arrow_type, from_pandas=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from sparkps.errors import ArgumentError, require
@@ -125,11 +126,14 @@ class Features:
 
     @property
     def sources(self) -> list[ColumnSpec]:
-        """The columns that a table must have: those of `columns` that aren't derived, and then one for each block."""
+        """The columns that a table must have. In place of a derived one there are its blocks', at later positions."""
         columns = self.columns
-        blocks = [block for own in self.derived.values() for block in own]
-        raw = [block.column(position) for position, block in enumerate(blocks, len(columns))]
-        return [column for column in columns if column.position not in self.derived] + raw
+        positions = count(len(columns))
+        sources = []
+        for column in columns:
+            blocks = self.derived.get(column.position, ())
+            sources += [block.column(next(positions)) for block in blocks] or [column]
+        return sources
 
     @property
     def column_names(self) -> list[str]:

@@ -67,7 +67,7 @@ def field_of(frame: DataFrame, name: str, role: str) -> T.StructField:
     if len(found) > 1:
         raise DataError(f"{role} {name!r} is ambiguous: the DataFrame has {len(found)} such columns")
     if not found:
-        paths = list(_paths_in(fields))
+        paths = list(paths_in(fields))
         present = str(paths)
         if len(paths) > _MOST_NAMES:
             present = f"{difflib.get_close_matches(name, paths, _MOST_NAMES, cutoff=0)} and more"
@@ -91,10 +91,11 @@ def _fields_at(fields: list[T.StructField], path: str) -> list[tuple[tuple[str, 
     return []
 
 
-def _paths_in(fields: list[T.StructField]) -> Iterator[str]:
+def paths_in(fields: list[T.StructField]) -> Iterator[str]:
+    """Yield the fields' names, with the paths of its own fields in place of a struct's."""
     for field in fields:
         if isinstance(field.dataType, T.StructType):
-            yield from (f"{field.name}.{path}" for path in _paths_in(field.dataType.fields))
+            yield from (f"{field.name}.{path}" for path in paths_in(field.dataType.fields))
         else:
             yield field.name
 
@@ -138,7 +139,7 @@ def nullable_kind_of(field: T.StructField, kinds: Sequence[ColumnKind], role: st
 
 def _refusal(field: T.StructField, kinds: Sequence[ColumnKind], role: str, advice: str) -> DataError:
     if isinstance(field.dataType, T.StructType):
-        advice = f"name its fields by their paths, as in {list(_paths_in([field]))[:_MOST_NAMES]}"
+        advice = f"name its fields by their paths, as in {list(paths_in([field]))[:_MOST_NAMES]}"
     wanted = describe_kinds(kinds)
     return DataError(f"{role} {field.name!r} is {field.dataType.simpleString()}, and must hold {wanted}; {advice}")
 

@@ -53,10 +53,7 @@ def describe_columns(frame: DataFrame, names: list[str], marks: Marks) -> Featur
     """Return the features that an estimator's featuresCols give."""
     marks.require_among(names, ["categoricalCols", "textCols", "lowercaseCols"], "featuresCols")
     fields = [frame_columns.field_of(frame, name, _FEATURE) for name in names]
-    kinds = [
-        _marked_kind(marks, name, field) or frame_columns.nullable_kind_of(field, FEATURE_KINDS, _FEATURE)
-        for name, field in zip(names, fields, strict=True)
-    ]
+    kinds = [feature_kind(marks, name, field) for name, field in zip(names, fields, strict=True)]
     nominal = {}
     lowercase = []
     slots = {}
@@ -72,6 +69,11 @@ def describe_columns(frame: DataFrame, names: list[str], marks: Marks) -> Featur
     features = replace(Features.of_columns(names, kinds), nominal=nominal, lowercase=tuple(lowercase), slots=slots)
     precise = bool(features.of_form(Form.AMOUNTS))  # Nothing checks whether float32 keeps amounts apart.
     return replace(features, precise=precise, zone=zone_for(frame, kinds), structs=_structs_of(fields))
+
+
+def feature_kind(marks: Marks, name: str, field: T.StructField) -> ColumnKind:
+    """Return the kind of the column that featuresCols lists under this name."""
+    return _marked_kind(marks, name, field) or frame_columns.nullable_kind_of(field, FEATURE_KINDS, _FEATURE)
 
 
 def _marked_kind(marks: Marks, name: str, field: T.StructField) -> ColumnKind | None:

@@ -16,14 +16,11 @@ from hypothesis import strategies as st
 import sparkps as ps
 from sparkps.learn.data import kinds
 from sparkps.learn.data.features import Features, Slots
-from sparkps.learn.data.kinds.strings import TextKind
 from sparkps.learn.data.kinds.times import DATE, TIMESTAMP
-from sparkps.learn.data.layout import FeatureSpec, Form
 from sparkps.learn.data.one_row import RowEncoder
-from sparkps.learn.data.steps import SEPARATORS, Lowercase, Words
+from sparkps.learn.data.steps import SEPARATORS
 from sparkps.learn.data.time_zones import SECOND, time_zone
-from sparkps.ml import LinearRegression
-from tests.support import exports, raw_tables, sparkless
+from tests.support import raw_tables, sparkless
 
 pytestmark = pytest.mark.oldest
 
@@ -197,15 +194,3 @@ def test_a_structs_field_is_found_by_its_path(table):
     np.testing.assert_equal(chunk.matrix, [[1.5], [np.nan]])
     with pytest.raises(ps.DataError, match=r"needs (the field|one column) 'loc\.z'"):
         sparkless.only_chunk(table, Features.of_columns(["loc.z"], [kinds.NUMBER]))
-
-
-def test_a_kind_that_is_made_of_steps_needs_no_more_for_single_rows_and_exports(tmp_path):
-    class TitleKind(TextKind):
-        name = "titles"
-        features = (FeatureSpec(Form.CATEGORY, (Lowercase(),)), FeatureSpec(Form.TERMS, (Words(),), "words"))
-
-    table = pa.table({"title": ["Head Chef", "head chef", "Chef", "Head of Sales"] * 25})
-    features = Features.of_columns(["title"], [TitleKind()])
-    predictor, _ = sparkless.fit(LinearRegression(regParam=1e-6), table, [3, 3, 1, 2] * 25, features=features)
-    assert predictor.predict_one({"title": "Head Chef"}) == pytest.approx(3, abs=0.01)
-    exports.assert_onnx_agrees(predictor, pa.table({"title": ["Head Head", "CHEF", None]}), tmp_path)

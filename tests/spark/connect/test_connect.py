@@ -21,6 +21,7 @@ from pyspark.errors import PySparkException
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.linalg import Vectors
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit, TrainValidationSplitModel
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
@@ -33,6 +34,7 @@ from sparkps.spark.connect.slots import ConnectSlots
 from sparkps.spark.storage.folders import folder_at
 from tests.conftest import session, stop_session
 from tests.io.test_folders import check_contract
+from tests.support import raw_tables, sparkless
 from tests.support.connect_servers import connect_server
 from tests.support.guides import examples
 from tests.support.paths import TESTS
@@ -120,6 +122,18 @@ def test_an_estimator_fits_transforms_saves_and_loads(rows, tmp_path, estimator)
     scored = predictions(type(model).load(str(tmp_path / "model")), rows, "prediction")
     assert ((scored > 0.5) == expected.label).mean() > 0.88
     np.testing.assert_allclose(ps.load(tmp_path / "model").predict(expected), scored)
+
+
+def test_every_kind_of_column_and_a_vector_score_as_they_do_without_spark(remote):
+    predictor = raw_tables.fitted("LinearRegression")
+    model = ml.LinearRegressionModel.from_predictor(predictor, "raw").setFeaturesCols(list(raw_tables.KINDS))
+    scored = model.transform(remote.createDataFrame(raw_tables.new_rows()).coalesce(1))
+    np.testing.assert_array_equal(scored.toArrow()["prediction"], predictor.predict(raw_tables.new_rows()))
+    x, _, y = sparkless.problem(200)
+    predictor, _ = sparkless.fit(ml.LinearRegression(), x, y)
+    vectors = remote.createDataFrame([(Vectors.dense(row),) for row in x], ["features"]).coalesce(1)
+    scored = ml.LinearRegressionModel.from_predictor(predictor, "vectors").transform(vectors)
+    np.testing.assert_array_equal(scored.select("prediction").toArrow()[0], predictor.predict(x))
 
 
 @pytest.mark.parametrize("limit", ["1g", "1k"], ids=["collected", "partitioned"])
