@@ -13,7 +13,9 @@ import pyspark
 import pytest
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import TaskContext
+from pyspark.ml.linalg import Vectors
 from pyspark.ml.param.shared import HasMaxIter
+from pyspark.ml.regression import LinearRegressionModel
 
 from sparkps import spark_internals as internals
 from tests.support.paths import ROOT
@@ -188,6 +190,16 @@ def test_shuffles_are_found_also_behind_a_cache(spark, cached):
     in_cache = cached(by_key)
     assert internals.is_cached(in_cache)
     assert shuffles(in_cache) == [True, True, True]
+
+
+def test_mllibs_models_are_made_from_their_coefficients(spark):
+    rows = spark.createDataFrame([(Vectors.dense(1, 2),)], ["x"]).coalesce(1)
+    arguments = [Vectors.dense(10, 100), 0.5, 1.0]
+    model = internals.new_mllib_model(LinearRegressionModel, arguments, {"featuresCol": "x"})
+    assert model.predict(Vectors.dense(1, 2)) == 210.5
+    scored = internals.mllib_transform(LinearRegressionModel, arguments, {"FeaturesCol": "x"}, rows)
+    assert scored.schema == model.transform(rows).schema
+    assert scored.first().prediction == 210.5
 
 
 def test_this_file_calls_every_function():

@@ -19,7 +19,7 @@ def run(page: str, spark: SparkSession, folder: Path, images: Path) -> str:
     names = {"spark": spark}
 
     def with_output(example: re.Match[str]) -> str:
-        code = example["code"].replace('"late-flights"', repr(str(folder / "late-flights")))
+        code = re.sub(r'"(late-flights[.\w]*)"', lambda saved: repr(str(folder / saved[1])), example["code"])
         code = re.sub(r'"([\w-]+\.svg)"', lambda image: repr(str(images / image[1])), code)
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(code, names)

@@ -41,6 +41,8 @@ from sparkps.spark_internals import is_connect, reset_uid
 Self = TypeVar("Self", bound="StoreModel")
 Classifier = TypeVar("Classifier", bound="ClassifierModel")
 
+_EXPLANATIONS = ("contributionsCol", "linkPredictionCol", "leafCol")  # the outputs that only Python computes
+
 
 class _LastBroadcast(NamedTuple):
     """What a model has sent to the executors, so that the next `transform` needn't send it again."""
@@ -202,7 +204,8 @@ class SupervisedModel(SupervisedParams, StoreModel):
         predictor = replace(own, scorer=own.scorer_by_class())
         scratch = f"scores_{secrets.token_hex(4)}"
         outputs = self._outputs(predictor, scratch)
-        scored = None if self.getOrDefault("contributionsCol") else jvm_scoring.with_scores(dataset, own, scratch)
+        explains = any(self.hasParam(param) and self.getOrDefault(param) for param in _EXPLANATIONS)
+        scored = None if explains else jvm_scoring.with_scores(dataset, own, scratch)
         if scored is None:
             variant = (predictor.layout.flipped, predictor.features.offset, predictor.calibration)
             scorer = self._broadcast(dataset, predictor.scorer.lean(), variant)

@@ -14,6 +14,18 @@ def test_the_examples_run(spark, page, tmp_path):
     assert list(ps.load(tmp_path / "model").predict({"hour": [8, 18], "line": ["line 1"] * 2})) == ["on time", "late"]
 
 
+def test_the_example_on_columns_finds_the_hour(spark):
+    table = run_examples("docs/columns.md", spark)["model"].coefficientTable()
+    assert table.nlargest(1, "coefficient").iloc[0].tolist() == ["placed", "hour=7", pytest.approx(30, abs=2)]
+
+
+def test_the_examples_on_serving_agree(spark, tmp_path):
+    paths = {name: tmp_path / name for name in ("trips-model", "trips.onnx", "trips.txt")}
+    names = run_examples("docs/serving.md", spark, paths)
+    assert names["labels"][0] == names["predictor"].predict_one(names["trip"]) == "late"
+    np.testing.assert_allclose(names["chances"], names["predictor"].predict_proba(names["frame"])[:, 1])
+
+
 def test_the_linear_examples_run(spark, capsys):
     assert run_examples("docs/linear.md", spark)["model"].predict(["shop 1", 40]) == pytest.approx(780, abs=1)
     assert capsys.readouterr().out.endswith("\n1.0\n")

@@ -52,7 +52,11 @@ def test_ten_minutes_of_epoch_seconds_give_the_true_slope(spark):
 @pytest.mark.parametrize(
     ("ids", "columns", "message"),
     [
-        ("(id % 2 * 2 - 1) * 4000000000000000000 + id % 8", {"featuresCols": ["x"]}, "'x' has values.*to string"),
+        (
+            "(id % 2 * 2 - 1) * 4000000000000000000 + id % 8",
+            {"featuresCols": ["x"]},
+            "'x' has values.*in categoricalCols",
+        ),
         ("array(4000000000000000000 + id % 8)", {"featuresCol": "x"}, "'x' has values near.*featuresCols"),
     ],
 )

@@ -227,7 +227,7 @@ class LinearScorer(Scorer):
 
     def _row_sums(self, values: Array, rows: Array) -> Array:
         """Return one example's margins without the intercepts, given its values and their keys' rows."""
-        return values.dot(rows)
+        return product(values, rows)
 
     def _single_margins(self, weights: MemoryRows, batch: pa.RecordBatch, features: Features) -> Array:
         """Return `margins` faster, for one weight a key in memory: most rows then need no hashing and no copy."""
@@ -285,7 +285,7 @@ class FactorScorer(LinearScorer):
 
     def _row_sums(self, values: Array, rows: Array) -> Array:
         terms = values[:, None] * rows
-        return terms[:, :1].sum(axis=0) + np.vdot(terms[1:, 1:], terms[:-1, 1:].cumsum(axis=0))
+        return terms[:, :1].sum(axis=0) + (terms[1:, 1:] * terms[:-1, 1:].cumsum(axis=0)).sum()
 
     def _with_moved_values(self, keys: Array, offsets: Array) -> LinearScorer:
         terms = offsets[:, None] * self.rows_of(keys)

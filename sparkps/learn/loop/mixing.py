@@ -12,6 +12,7 @@ from scipy import sparse
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
+from sparkps.learn.data.bags import Bags
 from sparkps.learn.data.layout import Matrix
 from sparkps.learn.loop.examples import HeldExamples
 
@@ -47,7 +48,11 @@ def _sample(matrix: Matrix) -> Matrix:
 
 def _as_columns(matrix: Matrix) -> Array:
     """Return the rows as a dense matrix of doubles, with at most `_MAX_COLUMNS` columns."""
-    if sparse.issparse(matrix):
+    if isinstance(matrix, Bags):
+        entries = sparse.coo_matrix(
+            (matrix.values, (matrix.rows, matrix.keys % _MAX_COLUMNS)), (len(matrix), _MAX_COLUMNS)
+        )
+    elif sparse.issparse(matrix):
         entries = sparse.coo_matrix(matrix, dtype=np.float64)
     else:
         flat = matrix.reshape(len(matrix), -1)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,7 @@ def test_times_give_values_of_the_labels_size_and_the_baseline_is_saved(estimato
     values = predictor.contributions(table)
     assert np.abs(values).max() < 2 * np.abs(y).max()
     np.testing.assert_allclose(values.sum(axis=1), predictor.predict(table), atol=1e-7)
-    saved = type(predictor.scorer).from_data(predictor.to_data())
+    saved = replace(predictor, scorer=type(predictor.scorer).from_data(predictor.to_data()))
     np.testing.assert_array_equal(saved.contributions(table), values)
 
 

@@ -29,7 +29,7 @@ def test_it_reaches_the_minimum_and_saves_its_scale(strength, epsilon, intercept
     sizes = np.abs(y - peer.predict(X)) / peer.scale_
     losses = peer.scale_ * (1 + np.where(sizes < epsilon, sizes**2, 2 * epsilon * sizes - epsilon**2))
     assert 2 * history["loss"][-1] == pytest.approx(np.average(losses, weights=weights) + strength * sum(peer.coef_**2))
-    assert type(predictor.scorer).from_data(predictor.to_data()).scorer.scale == predictor.scorer.scale
+    assert type(predictor.scorer).from_data(predictor.to_data()).scale == predictor.scorer.scale
 
 
 @pytest.mark.parametrize("noise", [1.0, 1e-4, 0.0])
