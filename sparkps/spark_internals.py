@@ -360,5 +360,9 @@ def mllib_transform(kind: Any, arguments: list[Any], setters: dict[str, str], fr
 
 
 def _java_model(kind: Any, arguments: list[Any]) -> JavaObject:
-    java_class = f"{kind.__module__.replace('pyspark', 'org.apache.spark')}.{kind.__name__}"
-    return kind._new_java_obj(java_class, kind._randomUID(), *arguments)
+    from pyspark import SparkContext
+    from pyspark.ml.common import _py2java
+
+    context: Any = SparkContext._active_spark_context
+    constructor = getattr(context._jvm, f"{kind.__module__.replace('pyspark', 'org.apache.spark')}.{kind.__name__}")
+    return constructor(kind._randomUID(), *(_py2java(context, argument) for argument in arguments))

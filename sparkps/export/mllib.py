@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 from pyspark.ml import PipelineModel, classification, regression
-from pyspark.ml.linalg import DenseMatrix, DenseVector
+from pyspark.ml.linalg import DenseVector
 from pyspark.sql import SparkSession
 
 from sparkps.errors import ArgumentError, LimitError
 from sparkps.export.models import as_predictor, inexpressible, is_pipeline
 from sparkps.jit import Array
-from sparkps.learn.data.classes import ABSENT_MARGIN, shown
+from sparkps.learn.data.classes import shown
 from sparkps.learn.glm.scorer import GLMScorer
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.predictor import Predictor
+from sparkps.ml.jvm_scoring import logistic_arguments
 from sparkps.spark_internals import is_connect, new_mllib_model
 
 _MLLIB = "MLlib"
@@ -39,7 +40,10 @@ def as_mllib(model: Any) -> Any:
     params: dict[str, Any] = {"featuresCol": predictor.features.vector}
     kind: Any
     if predictor.learned:
-        kind, arguments = classification.LogisticRegressionModel, _logistic(predictor, coefficients, scorer.intercepts)
+        kind, arguments = (
+            classification.LogisticRegressionModel,
+            logistic_arguments(predictor.layout, coefficients, scorer.intercepts),
+        )
         params |= _thresholds(predictor, is_multinomial=arguments[-1])
     elif isinstance(scorer, GLMScorer):
         kind, arguments = regression.GeneralizedLinearRegressionModel, _regression(coefficients, scorer)
@@ -74,20 +78,6 @@ def _linear_scorer(predictor: Predictor) -> LinearScorer:
 
 def _regression(coefficients: Array, scorer: LinearScorer) -> list[Any]:
     return [DenseVector(coefficients[:, 0]), float(scorer.intercepts[0])]
-
-
-def _logistic(predictor: Predictor, coefficients: Array, intercepts: Array) -> list[Any]:
-    """Return the matrix, the intercepts, the number of classes, and whether each class has a margin."""
-    layout = predictor.layout
-    is_multinomial = len(intercepts) > 1 or len(layout.classes) > 2
-    if is_multinomial and len(intercepts) == 1:
-        coefficients, intercepts = np.pad(coefficients, ((0, 0), (1, 0))), np.append(0.0, intercepts)
-    if is_multinomial:
-        coefficients, intercepts = layout.spread(coefficients, 0.0), layout.spread(intercepts, ABSENT_MARGIN)
-    elif layout.positions[1] == 0:
-        coefficients, intercepts = -coefficients, -intercepts
-    matrix = DenseMatrix(len(intercepts), len(coefficients), coefficients.T.ravel(), isTransposed=True)
-    return [matrix, DenseVector(intercepts), len(layout.classes), is_multinomial]
 
 
 def _thresholds(predictor: Predictor, is_multinomial: bool) -> dict[str, Any]:

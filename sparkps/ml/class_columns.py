@@ -10,8 +10,9 @@ Spark's evaluators know nothing of classes, so the columns are shaped to make th
 """
 
 import json
+import math
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark.ml.functions import array_to_vector
@@ -31,8 +32,20 @@ Outputs = dict[str, tuple[Column, dict[str, Any]]]  # by Param: a column and its
 _LAYOUT = "sparkps_classes"  # the `ClassLayout`, as JSON
 _HOLDS_LABELS = "sparkps_label"  # present if the column has the classes themselves, and not their positions
 
+_GREATEST_CUT = 10.0  # of a margin; beyond it, a probability has few digits left to tell two margins apart
 _MOST_UNROLLED = 16  # classes
 _REFUSED_SIZE = 3  # of vectors for two classes that the binary evaluator must refuse
+
+
+class ClassVectors(NamedTuple):
+    """The SQL for a classifier's outputs, on a frame that has their vectors already."""
+
+    raw: str
+    probability: str
+    position: str
+
+
+Scores = str | ClassVectors  # A string names a column of `predictor.margins`, or of a regression's predictions.
 
 
 def layout_of(field: StructField) -> ClassLayout | None:
@@ -61,15 +74,27 @@ def vector(layout: ClassLayout, values: Array, absent: float) -> DenseVector:
     return DenseVector(np.append(values, padding))
 
 
-def outputs(predictor: Predictor, margins: str) -> Outputs:
-    """Return the output columns, given the name of a column of `predictor.margins`.
+def follows_from_probabilities(predictor: Predictor) -> bool:
+    """Say whether the classes' probabilities fill the output vector, and tell the prediction up to rounding."""
+    if _vector_size(predictor.layout) != len(predictor.classes):
+        return False
+    if predictor.scorer.outputs > 1:
+        return predictor.thresholds is None
+    return len(predictor.classes) == 2 and abs(predictor.cut()) < _GREATEST_CUT
+
+
+def outputs(predictor: Predictor, scores: Scores) -> Outputs:
+    """Return the output columns.
 
     They are SQL expressions, so that Spark computes only those that a query uses.
     """
     layout = predictor.layout
     classes = layout.classes
-    expressions = _binary if predictor.scorer.outputs == 1 else _multinomial
-    raw, probability, position = expressions(predictor, margins)
+    if isinstance(scores, ClassVectors):
+        raw, probability, position = map(F.expr, scores)
+    else:
+        raw, probability, position = (_binary if predictor.scorer.outputs == 1 else _multinomial)(predictor, scores)
+        raw, probability = array_to_vector(raw), array_to_vector(probability)
     numbered = classes == list(range(len(classes)))
     plain = numbered and layout.learned == classes and layout.positive is None and not layout.names
     recorded = {} if plain else {_LAYOUT: json.dumps(layout.to_json())}
@@ -77,8 +102,8 @@ def outputs(predictor: Predictor, margins: str) -> Outputs:
     declared_size = _REFUSED_SIZE if misleads_binary_evaluator(layout) else len(classes)
     vector_metadata = {"ml_attr": {"num_attrs": declared_size}, **recorded}
     columns: Outputs = {
-        "rawPredictionCol": (array_to_vector(raw), vector_metadata),
-        "probabilityCol": (array_to_vector(probability), vector_metadata),
+        "rawPredictionCol": (raw, vector_metadata),
+        "probabilityCol": (probability, vector_metadata),
     }
     if numbered:
         nominal = {"type": "nominal", "num_vals": len(classes)}
@@ -114,6 +139,14 @@ def misleads_binary_evaluator(layout: ClassLayout) -> bool:
 
 def _vector_size(layout: ClassLayout) -> int:
     return _REFUSED_SIZE if misleads_binary_evaluator(layout) and not layout.compact else len(layout.classes)
+
+
+def position_among(probabilities: str, predictor: Predictor) -> str:
+    """Return the SQL for the predicted position, given that for an array of the probabilities."""
+    if predictor.scorer.outputs > 1:
+        return f"int(array_position({probabilities}, array_max({probabilities})) - 1)"
+    negative, positive = predictor.layout.pair
+    return f"if({probabilities}[{positive}] > {1 / (1 + math.exp(-predictor.cut()))}d, {positive}, {negative})"
 
 
 def _binary(predictor: Predictor, margin: str) -> tuple[Column, Column, Column]:

@@ -1,66 +1,63 @@
 """Scoring a linear model on vectors in the JVM, where handing the rows to Python would take longer than the sums.
 
-MLlib's own models give the margins, so this needs a classic session. SQL checks the rows, as the reader would.
+MLlib's own models do the sums, so this needs a classic session. SQL checks the rows, as the reader would. Each call to
+the JVM takes milliseconds, so expressions are written as text.
 """
 
+from typing import Any
+
 import numpy as np
-from pyspark.ml import classification, regression
-from pyspark.ml.linalg import DenseMatrix, DenseVector, SparseVector, VectorUDT
+from pyspark.ml.classification import LogisticRegressionModel
+from pyspark.ml.linalg import DenseMatrix, DenseVector, VectorUDT
+from pyspark.ml.regression import LinearRegressionModel
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField
 
 from sparkps.jit import Array
-from sparkps.learn.data.classes import ABSENT_MARGIN
+from sparkps.learn.data.classes import ABSENT_MARGIN, ClassLayout
 from sparkps.learn.data.metadata import require_same_encoding
 from sparkps.learn.glm.links import PowerLink
 from sparkps.learn.glm.scorer import GLMScorer
 from sparkps.learn.linear.entries import not_finite
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.predictor import Predictor
+from sparkps.ml.class_columns import ClassVectors, Scores, follows_from_probabilities, position_among
 from sparkps.spark.data import frame_columns
 from sparkps.spark_internals import is_connect, mllib_transform
 
 _MOST_COEFFICIENTS = 1 << 18  # Each task gets a copy of them.
-_SCRATCH = ("vectors", "parts", "sparse", "dense", "offset")  # the ends of the names of columns on the way
 _MEANS = {"logit": "1 / (1 + exp(-{0}))", "cloglog": "-expm1(-exp({0}))"}  # of the links that aren't powers
+_GREATEST = "1.7976931348623157e308d"  # among finite doubles; in SQL, NaN is greater still
 
 
-def with_scores(frame: DataFrame, predictor: Predictor, name: str) -> DataFrame | None:
-    """Add a regression's predictions or a classifier's margins, or return None if this is no case for the JVM.
-
-    `name` needs no quotes, and no other column's name starts with it.
-    """
+def with_scores(frame: DataFrame, predictor: Predictor, name: str) -> tuple[DataFrame, Scores] | None:
+    """Add the scores, by way of columns whose names start with `name`. Return None if this is no case for the JVM."""
     features = predictor.features
     scorer = predictor.scorer
     if features.vector is None or not isinstance(scorer, LinearScorer) or not _suits(frame, predictor, scorer):
         return None
     field = frame_columns.field_of(frame, features.vector, "featuresCol")
-    width = features.reported
-    if not isinstance(field.dataType, VectorUDT) or frame_columns.libsvm_size(field) not in (None, width):
+    if not isinstance(field.dataType, VectorUDT) or frame_columns.libsvm_size(field) not in (None, features.width):
         return None
     require_same_encoding(features, {0: field.metadata})
-    rows = _with_checked_vectors(frame, field, width, name)
-    coefficients = scorer.rows_of(np.arange(width))
-    if scorer.outputs > 1:
-        rows = _with_class_margins(rows, predictor, coefficients, scorer.intercepts, name)
-        greatest = f"greatest(array_max({name}), -array_min({name}))"
-    else:
-        rows = _with_margin(rows, coefficients[:, 0], float(scorer.intercepts[0]), name)
-        greatest = f"abs({name})"
-    scores = f"if({greatest} < double('inf'), {name}, raise_error({_text(str(not_finite(features.vector)))}))"
-    if features.offset is not None:
-        offsets = frame_columns.number(frame_columns.field_of(frame, features.offset, "offsetCol"), "offsetCol")
-        rows = rows.withColumn(f"{name}_offset", offsets)
-        refusal = _text(
-            f"column {features.offset!r} has a null offset, or one that isn't finite; drop or fill such rows"
-        )
-        scores += f" + if(abs({name}_offset) < double('inf'), {name}_offset, raise_error({refusal}))"
-    if isinstance(scorer, GLMScorer):
-        scores = _means(scorer, f"({scores})")
-    elif scorer.outputs == 1 and predictor.layout.flipped:
-        scores = f"-({scores})"
-    return rows.withColumn(name, F.expr(scores)).drop(*(f"{name}_{part}" for part in _SCRATCH))
+    plan = _Plan(frame, field, predictor, scorer, name)
+    if features.offset is None and predictor.learned and follows_from_probabilities(predictor):
+        return plan.with_class_vectors()
+    return plan.with_margins()
+
+
+def logistic_arguments(layout: ClassLayout, coefficients: Array, intercepts: Array) -> list[Any]:
+    """Return MLlib's arguments: the matrix, intercepts, number of classes, and whether it's multinomial."""
+    is_multinomial = len(intercepts) > 1 or len(layout.classes) > 2
+    if is_multinomial and len(intercepts) == 1:
+        coefficients, intercepts = np.pad(coefficients, ((0, 0), (1, 0))), np.append(0.0, intercepts)
+    if is_multinomial:
+        coefficients, intercepts = layout.spread(coefficients, 0.0), layout.spread(intercepts, ABSENT_MARGIN)
+    elif layout.positions[1] == 0:
+        coefficients, intercepts = -coefficients, -intercepts
+    matrix = DenseMatrix(len(intercepts), len(coefficients), coefficients.T.ravel(), isTransposed=True)
+    return [matrix, DenseVector(intercepts), len(layout.classes), is_multinomial]
 
 
 def _suits(frame: DataFrame, predictor: Predictor, scorer: LinearScorer) -> bool:
@@ -72,43 +69,100 @@ def _suits(frame: DataFrame, predictor: Predictor, scorer: LinearScorer) -> bool
     return 0 < predictor.features.reported * margins <= _MOST_COEFFICIENTS
 
 
+class _Plan:
+    """A frame that gains columns. Spark computes only those that a query uses."""
+
+    def __init__(
+        self, frame: DataFrame, field: StructField, predictor: Predictor, scorer: LinearScorer, name: str
+    ) -> None:
+        self._predictor = predictor
+        self._scorer = scorer
+        self._name = name
+        self._coefficients = scorer.rows_of(np.arange(predictor.features.reported))
+        self._refusal = _raising(str(not_finite(field.name)))
+        given = frame_columns.values_of(field)
+        columns = {f"{name}_given": given, f"{name}_parts": F.unwrap_udt(given)}
+        if (offset := predictor.features.offset) is not None:
+            offsets = frame_columns.field_of(frame, offset, "offsetCol")
+            columns[f"{name}_offset"] = frame_columns.number(offsets, "offsetCol")
+        self._rows = frame.withColumns(columns).selectExpr("*", f"{self._checked(field.name)} as {name}_vectors")
+
+    def with_margins(self) -> tuple[DataFrame, Scores]:
+        """Add a classifier's `margins`, or a regression's predictions."""
+        scorer = self._scorer
+        if scorer.outputs > 1:
+            (raw,) = self._add_class_vectors("RawPredictionCol")
+            scores = self._finite(f"{raw}_values", _are_finite(f"{raw}_values"))
+        else:
+            scores = self._single_margin()
+        if isinstance(scorer, GLMScorer):
+            scores = _means(scorer, scores)
+        return self._rows.selectExpr("*", f"{scores} as {self._name}"), self._name
+
+    def with_class_vectors(self) -> tuple[DataFrame, Scores]:
+        """Add a classifier's vectors, which MLlib makes much faster than `array_to_vector` does."""
+        raw, probability = self._add_class_vectors("RawPredictionCol", "ProbabilityCol")
+        values = f"{probability}_values"
+        is_inside = f"array_min({values}) > 0 and array_max({values}) < 1"
+        return self._rows, ClassVectors(
+            raw=self._finite(raw, _are_finite(f"{raw}_values")),
+            probability=self._finite(probability, is_inside),
+            position=self._finite(position_among(values, self._predictor), is_inside),
+        )
+
+    def _single_margin(self) -> str:
+        sums = f"{self._name}_sums"
+        arguments = [DenseVector(self._coefficients[:, 0]), float(self._scorer.intercepts[0]), 1.0]
+        self._add(LinearRegressionModel, arguments, {"PredictionCol": sums})
+        margins = self._finite(sums, f"abs({sums}) < {_GREATEST}")
+        if (offset := self._predictor.features.offset) is not None:
+            refusal = _raising(f"column {offset!r} has a null offset, or one that isn't finite; drop or fill such rows")
+            margins += f" + if(abs({self._name}_offset) < {_GREATEST}, {self._name}_offset, {refusal})"
+        return f"-({margins})" if self._predictor.layout.flipped else f"({margins})"
+
+    def _checked(self, column: str) -> str:
+        """Return the vectors, or raise on one that is null or of another size."""
+        name = self._name
+        width = len(self._coefficients)
+        size = f"if({name}_parts.type = 0, {name}_parts.size, size({name}_parts.values))"
+        null = _raising(f"column {column!r} has a null vector; drop or fill such rows")
+        start = _text(f"column {column!r} has a vector of size ")
+        wrong = f"raise_error({start} || {size} || ', where {width} is expected')"
+        return f"case when {name}_given is null then {null} when {size} = {width} then {name}_given else {wrong} end"
+
+    def _finite(self, result: str, proof: str) -> str:
+        """Return a result, or raise if the row has a value that isn't finite. It is searched only if `proof` fails."""
+        values = f"{self._name}_parts.values"
+        return f"if(({proof}) or size({values}) = 0 or {_are_finite(values)}, {result}, {self._refusal})"
+
+    def _add_class_vectors(self, *outputs: str) -> list[str]:
+        """Add some outputs of a logistic regression, and their values. Return the names of their columns.
+
+        Each is computed from the features, since turning one vector into the other takes as long.
+        """
+        arguments = logistic_arguments(self._predictor.layout, self._coefficients, self._scorer.intercepts)
+        unused = dict.fromkeys(["RawPredictionCol", "ProbabilityCol", "PredictionCol"], "")
+        names = [f"{self._name}_{output}" for output in outputs]
+        for output, name in zip(outputs, names, strict=True):
+            self._add(LogisticRegressionModel, arguments, unused | {output: name})
+        self._rows = self._rows.withColumns({f"{name}_values": F.unwrap_udt(name)["values"] for name in names})
+        return names
+
+    def _add(self, kind: type, arguments: list[Any], outputs: dict[str, str]) -> None:
+        self._rows = mllib_transform(kind, arguments, {"FeaturesCol": f"{self._name}_vectors", **outputs}, self._rows)
+
+
+def _are_finite(values: str) -> str:
+    return f"array_max({values}) < {_GREATEST} and array_min({values}) > -{_GREATEST}"
+
+
 def _text(text: str) -> str:
     """Return any text as SQL, in a form that needs no escapes."""
     return f"string(x'{text.encode().hex()}')"
 
 
-def _with_checked_vectors(frame: DataFrame, field: StructField, width: int, name: str) -> DataFrame:
-    """Add the vectors and their parts. Reading the vectors raises on one that is null or of another size."""
-    given = frame_columns.values_of(field)
-    rows = frame.withColumns({f"{name}_vectors": given, f"{name}_parts": F.unwrap_udt(given)})
-    size = f"if({name}_parts.type = 0, {name}_parts.size, size({name}_parts.values))"
-    null = _text(f"column {field.name!r} has a null vector; drop or fill such rows")
-    wrong = f"{_text(f'column {field.name!r} has a vector of size ')} || {size} || ', where {width} is expected'"
-    checked = f"if({size} = {width}, {name}_vectors, raise_error(if({name}_vectors is null, {null}, {wrong})))"
-    return rows.withColumn(f"{name}_vectors", F.expr(checked))
-
-
-def _with_margin(rows: DataFrame, weights: Array, intercept: float, name: str) -> DataFrame:
-    """MLlib adds the products in their order, as `LinearScorer` does, if one of two vectors is sparse and one dense."""
-    listed = SparseVector(len(weights), [], [])  # Its constructor would check the indices one by one.
-    listed.indices = np.arange(len(weights), dtype=np.int32)
-    listed.values = weights.copy()
-    for form, vector in (("sparse", DenseVector(weights)), ("dense", listed)):
-        columns = {"FeaturesCol": f"{name}_vectors", "PredictionCol": f"{name}_{form}"}
-        rows = mllib_transform(regression.LinearRegressionModel, [vector, intercept, 1.0], columns, rows)
-    return rows.withColumn(name, F.expr(f"if({name}_parts.type = 0, {name}_sparse, {name}_dense)"))
-
-
-def _with_class_margins(
-    rows: DataFrame, predictor: Predictor, coefficients: Array, intercepts: Array, name: str
-) -> DataFrame:
-    layout = predictor.layout
-    count = len(layout.classes)
-    matrix = DenseMatrix(count, len(coefficients), layout.spread(coefficients, 0.0).T.ravel(), isTransposed=True)
-    arguments = [matrix, DenseVector(layout.spread(intercepts, ABSENT_MARGIN)), count, True]
-    columns = {"FeaturesCol": f"{name}_vectors", "RawPredictionCol": name, "ProbabilityCol": "", "PredictionCol": ""}
-    rows = mllib_transform(classification.LogisticRegressionModel, arguments, columns, rows)
-    return rows.withColumn(name, F.unwrap_udt(F.col(name))["values"])
+def _raising(message: str) -> str:
+    return f"raise_error({_text(message)})"
 
 
 def _means(scorer: GLMScorer, margin: str) -> str:

@@ -24,7 +24,7 @@ from sparkps.learn.model import Model
 from sparkps.learn.predictor import Predictor
 from sparkps.ml import class_columns, jvm_scoring
 from sparkps.ml.calibration import CalibrationRows, features_for_tasks
-from sparkps.ml.class_columns import Outputs
+from sparkps.ml.class_columns import Outputs, Scores
 from sparkps.ml.contributions import contributions_column
 from sparkps.ml.inputs import check_frame
 from sparkps.ml.labels import param_that_needs_positive
@@ -33,7 +33,6 @@ from sparkps.ml.persistence import Models, Persistent
 from sparkps.ml.summaries import EvaluatedSummary, Evaluation
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark.cluster.sessions import broadcast
-from sparkps.spark.data.frame_columns import column
 from sparkps.spark.data.selection import feature_columns
 from sparkps.spark.data.udfs import as_lists, batch_column, require_new
 from sparkps.spark_internals import is_connect, reset_uid
@@ -203,25 +202,26 @@ class SupervisedModel(SupervisedParams, StoreModel):
         own = self.predictor()
         predictor = replace(own, scorer=own.scorer_by_class())
         scratch = f"scores_{secrets.token_hex(4)}"
-        outputs = self._outputs(predictor, scratch)
         explains = any(self.hasParam(param) and self.getOrDefault(param) for param in _EXPLANATIONS)
-        scored = None if explains else jvm_scoring.with_scores(dataset, own, scratch)
-        if scored is None:
+        if in_jvm := None if explains else jvm_scoring.with_scores(dataset, own, scratch):
+            scored, scores = in_jvm
+            outputs = self._outputs(predictor, scores)
+        else:
             variant = (predictor.layout.flipped, predictor.features.offset, predictor.calibration)
             scorer = self._broadcast(dataset, predictor.scorer.lean(), variant)
             inputs = feature_columns(dataset, predictor.features)
             scored = dataset.withColumn(scratch, _scores(predictor, scorer, inputs))
-            outputs |= self._explanations(predictor, scorer, inputs)
+            outputs = self._outputs(predictor, scratch) | self._explanations(predictor, scorer, inputs)
         added: dict[str, Column] = {}
         for param, (values, metadata) in outputs.items():
             if name := self.getOrDefault(param):
                 require_new(name, [*dataset.columns, *added], param)
                 added[name] = values.alias(name, metadata=metadata)
-        return scored.select("*", *added.values()).drop(column(scratch))
+        return scored.select("*", *added.values()).drop(*(name for name in scored.columns if name.startswith(scratch)))
 
-    def _outputs(self, predictor: Predictor, name: str) -> Outputs:
-        """Return the output columns, given the name of the column of `_scores`, which needs no quotes."""
-        return {"predictionCol": (F.col(name), {})}
+    def _outputs(self, predictor: Predictor, scores: Scores) -> Outputs:
+        """Return the output columns."""
+        return {"predictionCol": (F.col(str(scores)), {})}
 
     def _explanations(self, predictor: Predictor, scorer: Any, inputs: dict[str, Column]) -> Outputs:
         """Return any output columns that need the features again. `scorer.value` is the scorer, in a task."""
@@ -318,8 +318,8 @@ class ClassifierModel(ClassifierParams, SupervisedModel):
     def _thresholds(self) -> list[float] | None:
         return self.getOrDefault("thresholds")
 
-    def _outputs(self, predictor: Predictor, name: str) -> Outputs:
-        return class_columns.outputs(predictor, name)
+    def _outputs(self, predictor: Predictor, scores: Scores) -> Outputs:
+        return class_columns.outputs(predictor, scores)
 
 
 def _scores(predictor: Predictor, scorer: Any, inputs: dict[str, Column]) -> Column:

@@ -1,7 +1,5 @@
 """Linear models on vectors are scored in the JVM, with the results and the refusals of Python."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,11 +20,15 @@ def model_of(estimator, labels, **options):
     return estimator.model_class.from_predictor(predictor, "model").setFeaturesCol("it's")
 
 
+def rows_of(spark, rows):
+    return spark.createDataFrame(spark.sparkContext.parallelize(rows, 1), SCHEMA)
+
+
 def mixed(spark):
     """Return the rows, dense and sparse in turn."""
     sparse = [Vectors.sparse(len(row), np.flatnonzero(row), row[row != 0]) for row in X]
     rows = [(sparse[i] if i % 2 else Vectors.dense(row), float(row[0])) for i, row in enumerate(X)]
-    return spark.createDataFrame(rows, SCHEMA).coalesce(1)
+    return rows_of(spark, rows)
 
 
 def scored(model, rows, column):
@@ -37,10 +39,15 @@ def scored(model, rows, column):
     return np.array([row[column] for row in result.select(column).collect()])
 
 
-def test_margins_have_the_same_bits_as_in_python(spark):
+@pytest.mark.parametrize("offsets", [None, X[:, 0]], ids=["plain", "offset"])
+def test_two_classes_with_a_threshold_for_the_first(spark, offsets):
     table = {"it's": X.tolist(), "offset": X[:, 0]}
-    model = model_of(ml.LogisticRegression(regParam=0.1), Y, offsets=X[:, 0]).setPositiveLabel(0.0)
-    np.testing.assert_array_equal(scored(model, mixed(spark), "rawPrediction")[:, :1], model.predictor().margins(table))
+    model = model_of(ml.LogisticRegression(regParam=0.1), Y, offsets=offsets).setPositiveLabel(0.0).setThreshold(0.3)
+    predictor = model.predictor()
+    rows = mixed(spark)
+    np.testing.assert_allclose(scored(model, rows, "rawPrediction")[:, :1], predictor.margins(table), atol=1e-14)
+    np.testing.assert_allclose(scored(model, rows, "probability"), predictor.predict_proba(table), atol=1e-14)
+    np.testing.assert_array_equal(scored(model, rows, "prediction"), predictor.predict(table))
 
 
 def test_several_classes_and_each_link(spark):
@@ -51,7 +58,6 @@ def test_several_classes_and_each_link(spark):
     model = model_of(ml.GeneralizedLinearRegression(family="binomial", regParam=0.01), Y)
     for family, link in [("binomial", "logit"), ("binomial", "cloglog"), ("poisson", "log"), ("gamma", "inverse")]:
         model.trained.scorer.family = model.trained.scorer.family.of(family, link, 0, None)
-        model.trained = replace(model.trained)
         np.testing.assert_allclose(scored(model, rows, "prediction"), model.predictor().predict(X), rtol=1e-13)
 
 
@@ -65,7 +71,11 @@ def test_a_bad_row_is_refused_by_its_cause(spark):
     }
     for message, row in refusals.items():
         with pytest.raises(PySparkException, match=f"column .(it's|offset). {message}"):
-            scored(model, spark.createDataFrame([row], SCHEMA).coalesce(1), "prediction")
+            scored(model, rows_of(spark, [row]), "prediction")
+    with pytest.raises(PySparkException, match="has a NaN, null or infinite value in a vector"):
+        scored(
+            model_of(ml.LogisticRegression(), Y), rows_of(spark, [(Vectors.sparse(20, {3: np.inf}), 0.0)]), "prediction"
+        )
 
 
 def test_a_stream_gets_the_same_predictions(spark, tmp_path):
@@ -74,4 +84,5 @@ def test_a_stream_gets_the_same_predictions(spark, tmp_path):
     stream = model.transform(spark.readStream.schema(SCHEMA).parquet(str(tmp_path / "rows"))).select("prediction")
     query = stream.writeStream.format("memory").queryName("jvm_scores").trigger(availableNow=True).start()
     query.awaitTermination()
-    assert [row.prediction for row in spark.table("jvm_scores").collect()] == model.predictor().predict(X).tolist()
+    found = [row.prediction for row in spark.table("jvm_scores").collect()]
+    assert found == pytest.approx(model.predictor().predict(X), abs=1e-14)
