@@ -8,15 +8,17 @@ export SPARK_CONF_DIR := $(CURDIR)/conf
 export SPARK_LOCAL_IP ?= 127.0.0.1
 SUBMIT := $(BIN)/spark-submit --properties-file conf/local.conf
 # Two test files at a time, each with a Spark session of its own.
-LANES ?= -n 2 --dist loadfile
+LANES ?= -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-all test-oldest lint docs tutorial stubs bench services java
+
+.DELETE_ON_ERROR:
 
 demo: java $(VENV)/demo.installed
 	@# The JVM prints this line before any logging is set up, and no flag stops it.
 	@$(SUBMIT) jobs/flights.py 2> >(grep -v '^WARNING: Using incubator modules' >&2)
 
-test: java $(VENV)/dev.installed
+test: java $(VENV)/quick-java/classes
 	$(BIN)/pytest $(LANES) -m "not cluster and not slow"
 
 test-all: test
@@ -26,7 +28,7 @@ test-all: test
 OLDEST := $(VENV)-oldest
 # These check examples and arithmetic, through calls of Spark that other tests make too.
 ANY_STACK := docs ml/test_help.py ml/test_drop_in.py ml/test_mllib_parity.py ml/test_feature_columns.py ml/every_estimator/test_partitioning.py
-test-oldest: java $(OLDEST)/installed
+test-oldest: java $(OLDEST)/quick-java/classes
 	PATH="$(abspath $(OLDEST))/bin:$$PATH" $(OLDEST)/bin/pytest $(LANES) -m "oldest or spark and not cluster" $(ANY_STACK:%=--ignore=tests/%) $(ARGS)
 
 lint: $(VENV)/dev.installed
@@ -81,6 +83,11 @@ $(VENV)/%.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	@touch $@
+
+$(VENV)/quick-java/classes: $(VENV)/dev.installed
+$(OLDEST)/quick-java/classes: $(OLDEST)/installed
+$(VENV)/quick-java/classes $(OLDEST)/quick-java/classes: tools/quick_java.py | java
+	PATH="$(abspath $(@D)/../bin):$$PATH" $(dir $(@D))bin/python tools/quick_java.py
 
 $(OLDEST)/dependencies: requirements-oldest.txt
 	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)

@@ -12,9 +12,8 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 os.environ["PYTHONPATH"] = str(ROOT)
 os.environ["SPARK_CONF_DIR"] = str(ROOT / "conf")
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-# On small data, the optimizing compiler costs more than it saves. Verifying Spark's classes takes a sixth of a start.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
-os.environ["SPARK_SUBMIT_OPTS"] = QUICK_JVM
+if Path(sys.prefix, "quick-java", "classes").exists():  # tools/quick_java.py writes it.
+    os.environ["JAVA_HOME"] = str(Path(sys.prefix, "quick-java"))
 QUICK_DAEMON = "tests.support.preloading_daemon"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,6 +23,8 @@ SHARED_MASTER = "local[4,3]"  # Four slots, and three attempts a task, so that r
 # `make test-oldest` installs none of these.
 OPTIONAL = {"gensim", "ipykernel", "IPython", "jupyter_client", "lightgbm", "matplotlib", "mlflow", "torch", "xgboost"}
 OPTIONAL |= {"onnx", "onnxruntime"}
+LONGEST = {"connect", "connect_cluster", "drop_in", "elastic", "entry_points", "file_systems", "installing", "kills"}
+LONGEST |= {"large_models", "namespaces", "processors", "pyspark_examples"}
 
 
 class Module(pytest.Module):
@@ -51,6 +52,11 @@ def pytest_itemcollected(item):
         item.add_marker("spark")
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the longest files, so that no lane is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+
+
 def stop_session():
     """Stop the session that is running, if there is one."""
     from pyspark.sql import SparkSession
@@ -67,7 +73,6 @@ def session(master, **conf):
     quiet = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False, "spark.sparkps.progress": False}
     quick = {
         "spark.sql.shuffle.partitions": 4,
-        "spark.executor.extraJavaOptions": QUICK_JVM,
         "spark.python.daemon.module": QUICK_DAEMON,
         "spark.python.sql.dataFrameDebugging.enabled": False,  # It records the call site of every column.
     }

@@ -10,7 +10,6 @@ from pathlib import Path
 import pyspark
 import pytest
 
-from tests.conftest import QUICK_JVM
 from tests.support.paths import ROOT
 from tests.support.pythons import borrowed
 
@@ -49,7 +48,6 @@ def shell(tmp_path_factory):
             "PYTHONPATH": str(packages),
             "CHECKOUT": str(checkout),
             "MASTER": master,
-            "JAVA_TOOL_OPTIONS": QUICK_JVM,  # for the executors too
             "PIP_NO_INDEX": "1",
             "PIP_NO_DEPS": "1",
             "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one backwards.

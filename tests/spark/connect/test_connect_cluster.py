@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 import sparkps as ps
 from sparkps.learn.word2vec.vectors import WordVectors
 from sparkps.ml import GBTClassifier, LogisticRegression, LogisticRegressionModel, Word2VecModel
-from tests.conftest import QUICK_JVM, stop_session
+from tests.conftest import stop_session
 from tests.support.connect_servers import connect_server
 
 pytest.importorskip("grpc_status")
@@ -28,7 +28,7 @@ pytestmark = [
 def server(tmp_path_factory):
     """A server whose tasks may have 1 MB, under dynamic allocation and speculation."""
     stop_session()
-    conf = {"rpc.message.maxSize": 1, "executor.extraJavaOptions": QUICK_JVM, "speculation": "true"}
+    conf = {"rpc.message.maxSize": 1, "speculation": "true"}
     dynamic = {"enabled": "true", "shuffleTracking.enabled": "true", "maxExecutors": 2, "executorAllocationRatio": 0.4}
     conf |= {f"dynamicAllocation.{name}": value for name, value in dynamic.items()}
     with connect_server("local-cluster[2,1,1024]", tmp_path_factory.mktemp("server"), conf) as (port, process):

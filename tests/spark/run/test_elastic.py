@@ -15,7 +15,7 @@ from sparkps import spark_internals
 from sparkps.ml import GBTClassifier
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.run import runs
-from tests.conftest import QUICK_DAEMON, QUICK_JVM, ROOT
+from tests.conftest import QUICK_DAEMON, ROOT
 
 sys.path.append(str(ROOT / "jobs" / "benchmarks"))
 from namespaces import Network, UnavailableError, application, standalone
@@ -62,7 +62,7 @@ def fit_with_copies():
 
 def test_counts_are_exact_under_speculation(tmp_path):
     conf = {"spark.speculation": True, **{f"spark.speculation.{name}": value for name, value in EAGER.items()}}
-    conf |= {"spark.executor.extraJavaOptions": QUICK_JVM, "spark.speculation.task.duration.threshold": "1s"}
+    conf |= {"spark.speculation.task.duration.threshold": "1s"}
     conf |= {"spark.python.daemon.module": QUICK_DAEMON}
     try:
         with standalone(Network(executors=2), 2, tmp_path, conf) as driver:
@@ -142,7 +142,7 @@ def run_on_both_executors(first_meeting, pause):
 
 def test_two_applications_that_each_hold_half_of_the_slots_both_finish(tmp_path):
     """The second gives up while the executor that the first has freed for it is starting, and must free that too."""
-    conf = DYNAMIC | {"spark.dynamicAllocation.initialExecutors": 1, "spark.executor.extraJavaOptions": QUICK_JVM}
+    conf = DYNAMIC | {"spark.dynamicAllocation.initialExecutors": 1}
     conf |= {"spark.dynamicAllocation.executorIdleTimeout": "1h"}
     conf |= {"spark.executor.cores": 1, "spark.executor.memory": "512m"}
     network = Network(executors=2)

@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 import sparkps as ps
 from sparkps.ml import GBTClassifier
 from sparkps.spark.run.placement import BarrierHosts
-from tests.conftest import QUICK_JVM, ROOT
+from tests.conftest import ROOT
 from tests.support.disturbances import COLUMNS, labelled_frame
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -118,7 +118,7 @@ def test_a_kill_at_a_random_moment_changes_no_bit(kill, model):
     master = "local-cluster[2,1,1024]" if kill == "executor" else "local[4,4]"
     job = [ROOT / "jobs" / "faults.py", "--kill", kill, "--models", model, "--runs", "1", "--rows", "30000"]
     job += ["--checkpoints"] * (kill == "shard")
-    submit += ["--master", master, "--conf", f"spark.executor.extraJavaOptions={QUICK_JVM}"]
+    submit += ["--master", master]
     done = subprocess.run([*submit, *job], capture_output=True, text=True)
     assert "1 of 1 runs gave the undisturbed model" in done.stdout, done.stdout + done.stderr[-3000:]
 

@@ -17,7 +17,6 @@ from sparkps.spark.storage.folders import shared_directory
 from sparkps.spark.storage.hadoop import HadoopFileSystem, SessionConfiguration
 from sparkps.spark.storage.paths import mounted_path
 from sparkps.store.functions import pack
-from tests.conftest import QUICK_JVM
 from tests.support import services
 
 
@@ -34,7 +33,7 @@ def s3(tmp_path_factory):
 def test_checkpoints_saves_and_parts_survive_kills_on_every_file_system(s3, tmp_path_factory):
     conf, for_pyarrow = s3
     conf = conf | {"hadoop.fs.viewfs.mounttable.table.link./home": tmp_path_factory.mktemp("viewfs").as_uri()}
-    conf |= {"ui.enabled": "false", "sparkps.checkpointInterval": "100ms", "executor.extraJavaOptions": QUICK_JVM}
+    conf |= {"ui.enabled": "false", "sparkps.checkpointInterval": "100ms"}
     conf |= {"sql.shuffle.partitions": 2, "local.dir": tmp_path_factory.mktemp("local")}
     conf |= {"executorEnv.HADOOP_USER_NAME": "yarn"}  # as on YARN, where executors aren't the user's own
 
