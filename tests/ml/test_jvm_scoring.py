@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql.types import StructType
@@ -70,9 +71,9 @@ def test_a_bad_row_is_refused_by_its_cause(spark):
         "has a null offset": (Vectors.dense(X[0]), None),
     }
     for message, row in refusals.items():
-        with pytest.raises(PySparkException, match=f"column .(it's|offset). {message}"):
+        with pytest.raises((PySparkException, Py4JJavaError), match=f"column .(it's|offset). {message}"):
             scored(model, rows_of(spark, [row]), "prediction")
-    with pytest.raises(PySparkException, match="has a NaN, null or infinite value in a vector"):
+    with pytest.raises((PySparkException, Py4JJavaError), match="has a NaN, null or infinite value in a vector"):
         scored(
             model_of(ml.LogisticRegression(), Y), rows_of(spark, [(Vectors.sparse(20, {3: np.inf}), 0.0)]), "prediction"
         )

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import functions as F
@@ -97,7 +98,9 @@ def test_ids_of_any_type_and_vectors_by_their_slots_names(spark):
     assert model.predictor().predict_one(row) == pytest.approx(5, abs=0.01)
     with pytest.raises(ps.DataError, match="slot 0 of column 'v' holds 'b', where the model learned 'a'"):
         model.transform(VectorAssembler(inputCols=["b", "a"], outputCol="v").transform(rows))
-    with pytest.raises(PySparkException, match="column 'account' has a fraction, but ids must be whole numbers"):
+    with pytest.raises(
+        (PySparkException, Py4JJavaError), match="column 'account' has a fraction, but ids must be whole numbers"
+    ):
         predictions(model, assembled.withColumn("account", F.expr("1.5BD")))
 
 
