@@ -107,10 +107,7 @@ class RawColumns:
             return known if block.kind == TEXT else list(map(int, known))
         if not block.steps or not isinstance(index := block.steps[0], Index):
             return None
-        # A saved indexer doesn't say whether it read strings, or the numbers that they spell.
-        numbers = map(json.loads, index.labels) if all(map(_NUMBER_OR_FLAG.fullmatch, index.labels)) else ()
-        spelled = list(dict.fromkeys(numbers))
-        return [*index.labels, *(spelled if len(spelled) == len(index.labels) else ())]
+        return list(_spellings(index))
 
     def _block_of(self, feature: int) -> tuple[Block, int]:
         """Return the block that has a feature, and the feature's slot in it."""
@@ -131,14 +128,21 @@ class RawColumns:
             return None
         first = steps[0]
         if isinstance(first, Index):
-            repeats = len(self.categories[self.names.index(block.name)]) // max(1, len(first.labels))
-            values: Any = pa.array([*first.labels * repeats, None, None], pa.string())
+            values: Any = pa.array([*_spellings(first).values(), None, None], pa.string())
         else:
             assert isinstance(first, OneHot)
             values = np.append(np.arange(first.categories, dtype=np.float64), [-1, -1])
         keeping = tuple(replace(step, keeps=True) for step in steps if isinstance(step, Index | OneHot))
         result = through(keeping, values)
         return np.asarray(result if result.ndim == 1 else result[:, slot].toarray()[:, 0])
+
+
+def _spellings(index: Index) -> dict[Any, str]:
+    """Return the string for each value that an indexer's column may have. It doesn't say if it has read numbers."""
+    spellings: dict[Any, str] = {label: label for label in index.labels}
+    if all(map(_NUMBER_OR_FLAG.fullmatch, index.labels)):
+        spellings |= {json.loads(text): text for text in index.indices}
+    return spellings
 
 
 def scaled(values: Array, scales: tuple[tuple[float, float], ...]) -> Array:

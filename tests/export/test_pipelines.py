@@ -10,6 +10,8 @@ from pyspark.ml.feature import MinMaxScaler, OneHotEncoder, StandardScaler, Stri
 import sparkps as ps
 from sparkps import ml
 from sparkps.export import to_mllib
+from sparkps.learn.pipelines.stages import INDEXER, Stage, predictor_of
+from tests.support import sparkless
 from tests.support.exports import assert_lightgbm_agrees, assert_onnx_agrees, onnx_outputs
 
 
@@ -92,6 +94,25 @@ def test_it_opens_without_spark_and_exports(spark, stages, tmp_path):
     else:
         names = predictor.input_names()
         assert_lightgbm_agrees(predictor, frame[names], tmp_path, {"floor", "rate"} & set(names))
+
+
+def test_indexed_numbers_match_in_the_types_that_pandas_and_python_give_them(tmp_path):
+    def pipeline(labels):
+        predictor, _ = sparkless.fit(ml.GBTRegressor(maxIter=5), pd.DataFrame({"i": [0, 1, 2] * 20}), [0, 1, 2] * 20)
+        params = {"inputCol": "x", "outputCol": "i", "handleInvalid": "keep"}
+        return predictor_of([Stage(INDEXER, params, {"labelsArray": [labels]}), predictor])
+
+    for labels, values in [
+        (["40000000001", "40000000002", "7"], pd.Series([40000000001, 40000000002, None])),
+        (["0.1", "2.0", "0.3"], pd.Series([0.1, 2, 0.3], dtype=np.float32)),
+    ]:
+        predictor = pipeline(labels)
+        expected = predictor.predict({"x": labels})
+        np.testing.assert_array_equal(predictor.predict({"x": values}), expected)
+        assert [predictor.predict_one({"x": float(value)}) for value in values] == expected.tolist()
+        assert_lightgbm_agrees(predictor, values.to_frame("x"), tmp_path, ["x"])
+    with pytest.raises(ps.DataError, match="may have lost its last digits"):
+        predictor.predict({"x": pd.Series([2**62 + 1, None])})
 
 
 def test_an_invalid_value_fails_as_in_spark_and_a_vector_is_an_input(spark, tmp_path):

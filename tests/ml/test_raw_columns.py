@@ -1,7 +1,9 @@
 """Every kind of column from a DataFrame: it is read as a local table's is."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -41,6 +43,12 @@ def test_trees_are_those_of_the_local_table_and_score_alike_in_any_time_zone(spa
     rows = as_frame(spark, new_rows(), tmp_path)
     expected = fitted("GBTRegressor").predict(new_rows())
     np.testing.assert_array_equal(ps.load(tmp_path / "model").predict(new_rows()), expected)
+    rows.selectExpr("*", "struct(at) as trip").write.parquet(str(tmp_path / "written"))
+    written = pq.read_table(tmp_path / "written")
+    nested = model.copy().setFeaturesCols(["trip.at" if name == "at" else name for name in KINDS])
+    for table in (written, new_rows().to_pandas(types_mapper=pd.ArrowDtype)):
+        np.testing.assert_array_equal(model.predictor().predict(table), expected)
+    np.testing.assert_array_equal(nested.predictor().predict(written), expected)
     in_zone("Asia/Kolkata")
     scored = ml.load(str(tmp_path / "model")).transform(rows).collect()
     np.testing.assert_array_equal([row.prediction for row in scored], expected)

@@ -66,7 +66,7 @@ def table(rows=4000, seed=0, unseen=False):
         "day": column(times().astype("M8[D]").tolist(), pa.date32()),
         "local": column(times().tolist(), pa.timestamp("us")),
         "tags": column([[f"tag {tag}" if tag else None for tag in own] for own in some(8)], pa.list_(pa.string())),
-        "items": column([[FIRST_ID + item for item in own] for own in some(8)], pa.list_(pa.int64())),
+        "items": column([[FIRST_ID + item if item else None for item in own] for own in some(8)], pa.list_(pa.int64())),
         "counts": column(
             [{f"key {key}": None if key == 3 else 0.001 * draw.random() for key in own} for own in some(4)],
             pa.map_(pa.string(), pa.float64()),

@@ -82,6 +82,7 @@ def _of_number(scorer: LinearScorer, values: Tensor, feature: int, width: int) -
 
 
 def _of_terms(scorer: LinearScorer, terms: Terms, known: list[str], feature: int, count: Tensor) -> _Sums:
+    known = list(filter(None, known))
     if terms.values is not None:
         known = list(dict.fromkeys(name.removesuffix(MISSING_SUFFIX) for name in known))
     rows, codes, values = terms.coded(known)

@@ -1,7 +1,7 @@
 """The one place that takes rows from outside Spark: pandas and Arrow tables, dicts, and numpy and scipy matrices."""
 
 import json
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ def batches_of(data: Any, features: Features) -> Iterator[pa.RecordBatch]:
         data = data.asDict()
     if isinstance(data, pa.Table | pa.RecordBatch):
         require_same_encoding(features, _spark_metadata(data, columns))
+        data = _with_instants(data)
     is_matrix = isinstance(data, np.ndarray) or hasattr(data, "tocsr")
     if is_matrix and [column.kind for column in columns] == [VECTOR]:
         arrays = VECTOR.convert_matrix(data, columns[0])
@@ -154,10 +155,36 @@ def _field_or_refusal(fields: Any, path: str, name: str) -> Any:
         raise DataError(f"the model needs the field {name!r}, and the struct has {names}") from None
 
 
+def _spark_fields(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    return list(json.loads((table.schema.metadata or {}).get(_SPARK_SCHEMA, "{}")).get("fields", []))
+
+
+def _with_instants(table: pa.Table | pa.RecordBatch) -> Any:
+    """Give the zone UTC to the timestamps of a table from Spark's Parquet, whose type INT96 has none."""
+
+    def with_zones(fields: Iterable[pa.Field], in_spark: list[dict[str, Any]]) -> list[pa.Field]:
+        types = {field["name"]: field["type"] for field in in_spark}
+        return [field.with_type(with_zone(field.type, types.get(field.name))) for field in fields]
+
+    def with_zone(given: pa.DataType, in_spark: Any) -> pa.DataType:
+        if pa.types.is_struct(given) and isinstance(in_spark, dict):
+            return pa.struct(with_zones(given, in_spark.get("fields", [])))
+        is_instant = in_spark == "timestamp" and pa.types.is_timestamp(given)
+        return pa.timestamp(given.unit, "UTC") if is_instant else given
+
+    fields = with_zones(table.schema, _spark_fields(table))
+    if fields == list(table.schema):
+        return table
+    arrays = [
+        own if own.type == field.type else own.cast(field.type)
+        for own, field in zip(table.columns, fields, strict=True)
+    ]
+    return pa.table(arrays, table.schema.names)
+
+
 def _spark_metadata(table: pa.Table | pa.RecordBatch, columns: list[ColumnSpec]) -> dict[int, dict[str, Any]]:
     """Return what Spark recorded about those of these columns that an Arrow table has at its top, by position."""
-    schema = json.loads((table.schema.metadata or {}).get(_SPARK_SCHEMA, "{}"))
-    in_schema = {field["name"]: field["metadata"] for field in schema.get("fields", [])}
+    in_schema = {field["name"]: field["metadata"] for field in _spark_fields(table)}
     metadata = {}
     for column in columns:
         if len(matches := matching(column.name, table.schema.names)) == 1:

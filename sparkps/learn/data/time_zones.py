@@ -18,6 +18,8 @@ HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 _YEARS = (1900, 2100)  # Outside them, the offset at the nearer one's start holds.
 _FIXED = re.compile(r"(?:UTC|GMT|UT)?([+-])(\d\d?):?(\d\d)?:?(\d\d)?|Z|UT")  # Spark's spellings of an offset
+# The commonest of Java's own abbreviations
+_SHORT_NAMES = {"PST": "America/Los_Angeles", "CST": "America/Chicago", "IST": "Asia/Kolkata", "JST": "Asia/Tokyo"}
 
 
 class TimeZone(NamedTuple):
@@ -71,7 +73,7 @@ def _rules_of(name: str) -> tzinfo:
         hours, minutes, seconds = map(int, parts)
         return timezone((-1 if sign == "-" else 1) * timedelta(hours=hours, minutes=minutes, seconds=seconds))
     try:
-        return ZoneInfo(name)
+        return ZoneInfo(_SHORT_NAMES.get(name, name))
     except (ZoneInfoNotFoundError, ValueError):
         raise ArgumentError(
             f"Python doesn't know the time zone {name!r}; set spark.sql.session.timeZone to a region, such as "

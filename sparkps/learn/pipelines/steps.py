@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from sparkps.errors import DataError
 from sparkps.jit import Array
 from sparkps.learn.data.kinds.numbers import NUMBER
-from sparkps.learn.data.kinds.strings import TextKind
-from sparkps.learn.data.layout import Matrix
+from sparkps.learn.data.kinds.strings import TextKind, ids_as_text
+from sparkps.learn.data.layout import ColumnSpec, Matrix
+from sparkps.learn.data.precision import WHOLE_IN_FLOAT64
 from sparkps.learn.data.steps import Step
 
 Slots = dict[int, float]
@@ -29,6 +30,17 @@ class LabelKind(TextKind):
     def recognizes(self, given: pa.DataType) -> bool:
         """Recognize strings, numbers and booleans."""
         return super().recognizes(given) or NUMBER.recognizes(given)
+
+    def convert(self, values: pa.Array, column: ColumnSpec) -> dict[str, pa.Array]:
+        """Spell a whole float as an id, since pandas makes floats of integers that have a null."""
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        return super().convert(_spelled(values, column.what) if pa.types.is_floating(values.type) else values, column)
+
+
+def _spelled(floats: pa.Array, what: str) -> pa.Array:
+    is_whole = pc.equal(floats, pc.floor(floats))
+    return pc.if_else(is_whole, ids_as_text(pc.if_else(is_whole, floats, None), what), floats.cast(pa.large_string()))
 
 
 LABELS = LabelKind()
@@ -50,12 +62,19 @@ class Index(Step):
 
     @cached_property
     def indices(self) -> dict[str, float]:
-        """The index of each label. Those that Spark made of doubles are there in Arrow's spelling too."""
+        """The index of each label. One that Spark made of a float is there as `LabelKind` may spell that, too."""
         indices = {label: float(index) for index, label in enumerate(self.labels)}
         if not all(map(_JAVA_DOUBLE.fullmatch, self.labels)):
             return indices
-        spelled = pa.array(map(float, self.labels), pa.float64()).cast(pa.string()).to_pylist()
-        return dict(zip(spelled, indices.values(), strict=True)) | indices
+        doubles = np.array(self.labels, np.float64)
+        exact = np.abs(doubles) < WHOLE_IN_FLOAT64 / 2
+        others: dict[str, float] = {}
+        for values in (
+            doubles[exact].astype(np.float32).astype(np.float64),
+            doubles[exact],
+        ):  # A float32 may be widened.
+            others |= zip(_spelled(pa.array(values), self.column).to_pylist(), np.flatnonzero(exact) * 1.0, strict=True)
+        return others | indices
 
     def batch(self, values: pa.Array) -> Array:
         """Return the strings' indices."""

@@ -72,6 +72,7 @@ def test_the_description_survives_json_and_a_reader_that_lacks_a_kind_refuses_it
         np.array(["2024-07-01T07:30", "NaT"], "M8[ns]"),
         pa.array([1719833400, None], pa.timestamp("s", "Europe/Oslo")),
         ["2024-07-01T07:30:00", None],
+        ["2024-07-01T11:30:00.000000999Z", None],
         ["2024-07-01 13:30:00+02:00", None],
     ],
 )
@@ -80,9 +81,16 @@ def test_a_timestamp_is_read_on_the_clocks_of_the_models_zone(values):
     np.testing.assert_equal(found, [[19905.3125, "7", "Monday", "July"], [np.nan, None, None, None]])
 
 
+def test_a_list_may_mix_dates_and_times_with_and_without_a_zone():
+    mixed = [date(2025, 1, 1), datetime(2025, 1, 1, 12, tzinfo=timezone.utc), datetime(2025, 1, 1, 7), None]
+    found = features_of(TIMESTAMP, mixed, zone=time_zone("America/New_York"))
+    assert [hour for _, hour, _, _ in found] == ["0", "7", "7", None]
+
+
 def test_a_date_is_the_same_as_any_time_of_its_day():
     expected = [[-1.0, "Wednesday", "December"], [2932896.0, "Friday", "December"]]
     assert features_of(DATE, [date(1969, 12, 31), date(9999, 12, 31)]) == expected
+    assert features_of(DATE, np.array(["1969-12-31"], "M8[D]")) == expected[:1]
     assert features_of(DATE, [datetime(1969, 12, 31, 23, 59)]) == expected[:1]
 
 
@@ -98,10 +106,10 @@ def test_a_zones_table_has_its_offsets_to_the_second(name):
 
 
 def test_a_zone_may_be_an_offset_in_any_of_sparks_spellings():
-    spellings = {"+05:30": 19800, "GMT-8": -28800, "UTC+0100": 3600, "Z": 0, "Etc/UTC": 0}
-    assert {name: time_zone(name).offsets for name in spellings} == {name: (own,) for name, own in spellings.items()}
-    with pytest.raises(ps.ArgumentError, match=r"'PST'; set spark\.sql\.session\.timeZone to a region"):
-        time_zone("PST")
+    spellings = {"+05:30": 19800, "GMT-8": -28800, "UTC+0100": 3600, "JST": 32400, "Z": 0, "Etc/UTC": 0}
+    assert {name: time_zone(name).offsets[-1] for name in spellings} == spellings
+    with pytest.raises(ps.ArgumentError, match=r"'NET'; set spark\.sql\.session\.timeZone to a region"):
+        time_zone("NET")
 
 
 @pytest.mark.parametrize(
@@ -131,6 +139,7 @@ def test_an_id_is_its_digits_in_any_type(values, expected):
         (DATE, ["1 July"], "has strings, but the model learned it as dates"),
         (kinds.TAGS, ["a,b"], "is string, but the model learned it as tags"),
         (kinds.MAP, [{"a": "many"}], "but the model learned it as maps"),
+        (kinds.MAP, [5, {"a": 1}], "has a value that is no map"),
         (kinds.SLOTS, [[1.0, 2.0]], "has a vector of size 2, where 3 is expected"),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkps.errors import DataError
 from sparkps.jit import Array
 from sparkps.learn.data import decoding
 from sparkps.learn.data.decoding import first_object, is_list
@@ -101,9 +102,9 @@ class MapKind(ColumnKind):
         if first_object(values) is None:
             return super().as_arrow(values, column)
         try:
-            rows = [dict(row) if hasattr(row, "__len__") else {} for row in values]
+            rows = [{} if null else dict(row) for row, null in zip(values, _are_null(values), strict=True)]
         except (TypeError, ValueError):
-            raise self.mismatch(super().as_arrow(values, column).type, column) from None
+            raise DataError(f"{column.what} has a value that is no map, but the model learned it as maps") from None
         keys = decoding.as_arrow([list(row) for row in rows], column.name)
         amounts = decoding.as_arrow([list(row.values()) for row in rows], column.name).flatten()
         names = keys.flatten() if len(amounts) else pa.array([], pa.string())
@@ -115,7 +116,8 @@ class MapKind(ColumnKind):
             values = pa.nulls(len(values), pa.map_(pa.string(), pa.float64()))
         if not self.recognizes(values.type):
             raise self.mismatch(values.type, column)
-        lists = values.view(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
+        bounds = pa.array(values.offsets.to_numpy())
+        lists = pa.ListArray.from_arrays(bounds, values.values, mask=values.is_null())  # Few kernels take a map.
         keys, amounts = lists.flatten().flatten()
         offsets = np.append(0, np.cumsum(_lengths(lists)))
         return {
@@ -133,6 +135,12 @@ class MapKind(ColumnKind):
         if isinstance(value, Mapping) and all(type(k) is str and type(v) in (float, int) for k, v in value.items()):
             return [(key, float(amount)) for key, amount in value.items() if key]
         return super().read_one(value, column)
+
+
+def _are_null(objects: Any) -> Array:
+    import pandas as pd
+
+    return pd.Series(objects, dtype=object).isna().to_numpy()
 
 
 def _lengths(lists: pa.Array) -> Array:

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkps.errors import DataError
 from sparkps.jit import Array
+from sparkps.learn.data.decoding import first_object
 from sparkps.learn.data.kinds.strings import TEXT
 from sparkps.learn.data.layout import ColumnKind, ColumnSpec, FeatureSpec, Form, Matrix
 from sparkps.learn.data.steps import CalendarPart, Days
@@ -50,6 +52,18 @@ class TimeKind(ColumnKind):
     def accepts(self, given: pa.DataType) -> bool:
         """Accept dates and timestamps."""
         return bool(pa.types.is_date(given) or pa.types.is_timestamp(given))
+
+    def as_arrow(self, values: Any, column: ColumnSpec) -> pa.Array:
+        """Take objects of several types one by one. Arrow would read all as the first."""
+        if isinstance(first_object(values), np.datetime64):
+            values = np.array(list(values), "M8[us]")
+        elif isinstance(first_object(values), date):
+            forms = {
+                (type(value), getattr(value, "tzinfo", None) is None) for value in values if isinstance(value, date)
+            }
+            if len(forms) > 1:
+                values = np.array([self.read_one(value, column) for value in values]).view("M8[us]")
+        return super().as_arrow(values, column)
 
     def convert(self, values: pa.Array, column: ColumnSpec) -> dict[str, pa.Array]:
         """Convert times of any unit, or their text in ISO 8601, as JSON has them."""
@@ -136,6 +150,9 @@ class LocalTimestampKind(TimeKind):
 
 
 def _parsed(text: pa.Array, column: ColumnSpec) -> pa.Array:
+    text = pc.replace_substring_regex(
+        text.cast(pa.large_string()), r"(\.\d{6})\d+", r"\1"
+    )  # Arrow refuses nanoseconds.
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             return text.cast(pa.timestamp("us", zone))
