@@ -351,12 +351,18 @@ def new_mllib_model(kind: Any, arguments: list[Any], params: dict[str, Any]) -> 
     return model
 
 
-def mllib_transform(kind: Any, arguments: list[Any], setters: dict[str, str], frame: DataFrame) -> DataFrame:
-    """Return what such a model makes of a frame. Without its Python twin, that takes far fewer calls to the JVM."""
+def mllib_transform(kind: Any, arguments: list[Any], columns: list[dict[str, str]], frame: DataFrame) -> DataFrame:
+    """Return what such a model makes of a frame under each setting of its columns in turn, such as `FeaturesCol`.
+
+    Without the model's Python twin, that takes far fewer calls to the JVM.
+    """
     model = _java_model(kind, arguments)
-    for name, value in setters.items():
-        getattr(model, f"set{name}")(value)
-    return type(frame)(model.transform(frame._jdf), frame.sparkSession)
+    rows = frame._jdf
+    for setting in columns:
+        for name, value in setting.items():
+            getattr(model, f"set{name}")(value)
+        rows = model.transform(rows)
+    return type(frame)(rows, frame.sparkSession)
 
 
 def _java_model(kind: Any, arguments: list[Any]) -> JavaObject:

@@ -197,7 +197,7 @@ def test_mllibs_models_are_made_from_their_coefficients(spark):
     arguments = [Vectors.dense(10, 100), 0.5, 1.0]
     model = internals.new_mllib_model(LinearRegressionModel, arguments, {"featuresCol": "x"})
     assert model.predict(Vectors.dense(1, 2)) == 210.5
-    scored = internals.mllib_transform(LinearRegressionModel, arguments, {"FeaturesCol": "x"}, rows)
+    scored = internals.mllib_transform(LinearRegressionModel, arguments, [{"FeaturesCol": "x"}], rows)
     assert scored.schema == model.transform(rows).schema
     assert scored.first().prediction == 210.5
 

@@ -60,7 +60,7 @@ def dense(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
     yield comparison("Trees, dense", "sparkps", {XGBOOST: 3.3, "LightGBM, quantized": 1, "LightGBM": None})
     yield comparison(f"Trees on {_RATE:.0%} of the rows by gradient, dense", _SAMPLED, {XGBOOST: 4.5, _GOSS: None})
     calls = {name: race.warm_transform(models[name], train) for name in ("sparkps", XGBOOST)}
-    seconds, _ = race.take_turns({**calls, NOTHING: race.warm_nothing(train)}, args.repeats)
+    seconds, _ = race.take_turns({**calls, NOTHING: race.warm_nothing(train)}, 2 * args.repeats + 1)
     others = [Entry(XGBOOST, seconds[XGBOOST], target=3), race.limit(NOTHING, seconds)]
     yield Comparison("Trees' transform, dense", Entry("sparkps", seconds["sparkps"]), others)
 

@@ -92,7 +92,7 @@ class _Plan:
         scorer = self._scorer
         if scorer.outputs > 1:
             (raw,) = self._add_class_vectors("RawPredictionCol")
-            scores = self._finite(f"{raw}_values", _are_finite(f"{raw}_values"))
+            scores = self._finite(f"{raw}_parts.values", _are_finite(f"{raw}_parts.values"))
         else:
             scores = self._single_margin()
         if isinstance(scorer, GLMScorer):
@@ -102,10 +102,10 @@ class _Plan:
     def with_class_vectors(self) -> tuple[DataFrame, Scores]:
         """Add a classifier's vectors, which MLlib makes much faster than `array_to_vector` does."""
         raw, probability = self._add_class_vectors("RawPredictionCol", "ProbabilityCol")
-        values = f"{probability}_values"
+        values = f"{probability}_parts.values"
         is_inside = f"array_min({values}) > 0 and array_max({values}) < 1"
         return self._rows, ClassVectors(
-            raw=self._finite(raw, _are_finite(f"{raw}_values")),
+            raw=self._finite(raw, _are_finite(f"{raw}_parts.values")),
             probability=self._finite(probability, is_inside),
             position=self._finite(position_among(values, self._predictor), is_inside),
         )
@@ -136,20 +136,24 @@ class _Plan:
         return f"if(({proof}) or size({values}) = 0 or {_are_finite(values)}, {result}, {self._refusal})"
 
     def _add_class_vectors(self, *outputs: str) -> list[str]:
-        """Add some outputs of a logistic regression, and their values. Return the names of their columns.
+        """Add some outputs of a logistic regression, and their parts. Return the names of their columns.
 
         Each is computed from the features, since turning one vector into the other takes as long.
         """
         arguments = logistic_arguments(self._predictor.layout, self._coefficients, self._scorer.intercepts)
         unused = dict.fromkeys(["RawPredictionCol", "ProbabilityCol", "PredictionCol"], "")
         names = [f"{self._name}_{output}" for output in outputs]
-        for output, name in zip(outputs, names, strict=True):
-            self._add(LogisticRegressionModel, arguments, unused | {output: name})
-        self._rows = self._rows.withColumns({f"{name}_values": F.unwrap_udt(name)["values"] for name in names})
+        self._add(
+            LogisticRegressionModel,
+            arguments,
+            *(unused | {output: name} for output, name in zip(outputs, names, strict=True)),
+        )
+        self._rows = self._rows.withColumns({f"{name}_parts": F.unwrap_udt(name) for name in names})
         return names
 
-    def _add(self, kind: type, arguments: list[Any], outputs: dict[str, str]) -> None:
-        self._rows = mllib_transform(kind, arguments, {"FeaturesCol": f"{self._name}_vectors", **outputs}, self._rows)
+    def _add(self, kind: type, arguments: list[Any], *outputs: dict[str, str]) -> None:
+        setters = [{"FeaturesCol": f"{self._name}_vectors", **own} for own in outputs]
+        self._rows = mllib_transform(kind, arguments, setters, self._rows)
 
 
 def _are_finite(values: str) -> str:

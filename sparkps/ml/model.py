@@ -19,6 +19,7 @@ from sparkps.learn import manifests
 from sparkps.learn.calibration.fitting import METHODS
 from sparkps.learn.data.classes import ABSENT_MARGIN, positive_position
 from sparkps.learn.data.features import Features
+from sparkps.learn.data.local_frames import without_spark_row
 from sparkps.learn.manifests import MODEL
 from sparkps.learn.model import Model
 from sparkps.learn.predictor import Predictor
@@ -188,9 +189,8 @@ class SupervisedModel(SupervisedParams, StoreModel):
     @staticmethod
     def _one_row(value: Any, features: Features) -> dict[str, list[Any]]:
         """Return one row as a dict of columns. As in MLlib, features that come without names have an offset of 0."""
-        if hasattr(value, "asDict"):
-            value = value.asDict()
-        elif not hasattr(value, "keys"):
+        value = without_spark_row(value, features)
+        if not hasattr(value, "keys"):
             names = features.column_names
             values = value if features.vector is None else [value]
             require(len(values) == len(names), f"predict takes a value for each of {names}")

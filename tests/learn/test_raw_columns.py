@@ -74,6 +74,14 @@ def test_explain_one_is_by_column_and_adds_up_to_the_predicted_classs_margin(nam
         assert sum(predictor.explain_one(row, "low").values()) == pytest.approx(margins[predictor.classes.index("low")])
 
 
+@pytest.mark.parametrize("params", [{"maxDepth": 2}, {"maxDepth": 10}, {"maxLeaves": 40}])
+def test_a_batch_reaches_the_leaves_of_single_rows_in_trees_of_any_shape(params):
+    x, margin, _ = sparkless.problem(700)
+    x[::7, 0] = np.nan
+    predictor, _ = sparkless.fit(GBTRegressor(maxIter=5, **params), x, np.exp(margin))
+    assert [predictor.predict_one({"features": row}) for row in x] == predictor.predict(x).tolist()
+
+
 def test_one_row_takes_the_offset_thresholds_and_the_positive_class():
     x, _, y = sparkless.problem(500)
     offsets = x[:, 0] / 2

@@ -52,6 +52,8 @@ def test_trees_are_those_of_the_local_table_and_score_alike_in_any_time_zone(spa
     in_zone("Asia/Kolkata")
     scored = ml.load(str(tmp_path / "model")).transform(rows).collect()
     np.testing.assert_array_equal([row.prediction for row in scored], expected)
+    np.testing.assert_array_equal(list(map(model.predictor().predict_one, scored)), expected)
+    assert list(map(model.predict, scored[:40])) == expected[:40].tolist()
     np.testing.assert_allclose([row.why for row in scored], fitted("GBTRegressor").contributions(new_rows()))
 
 

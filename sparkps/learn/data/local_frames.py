@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Set
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sparkps.learn.data.decoding import as_arrow, first_object, nested_numbers, 
 from sparkps.learn.data.derived import derive
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import NUMBER, TEXT, VECTOR
+from sparkps.learn.data.kinds.times import TIMESTAMP
 from sparkps.learn.data.layout import ColumnSpec
 from sparkps.learn.data.metadata import require_same_encoding
 from sparkps.learn.data.offsets import OFFSET
@@ -30,8 +32,7 @@ def batches_of(data: Any, features: Features) -> Iterator[pa.RecordBatch]:
     dict of single values, a pandas series or a Spark Row.
     """
     columns = features.sources
-    if hasattr(data, "asDict") and not _is_table(data):
-        data = data.asDict()
+    data = without_spark_row(data, features)
     if isinstance(data, pa.Table | pa.RecordBatch):
         require_same_encoding(features, _spark_metadata(data, columns))
         data = _with_instants(data)
@@ -43,6 +44,16 @@ def batches_of(data: Any, features: Features) -> Iterator[pa.RecordBatch]:
     if features.offset is not None:
         arrays[OFFSET] = _offset_column(data, features.offset, len(next(iter(arrays.values()))))
     return (_with_derived(batch, features) for batch in pa.table(arrays).to_batches(_BATCH_ROWS) if batch.num_rows)
+
+
+def without_spark_row(data: Any, features: Features) -> Any:
+    """Return a Spark Row as a dict, and all else as it is. PySpark gives a Row's instants on this machine's clock."""
+    if not hasattr(data, "asDict") or _is_table(data):
+        return data
+    times = {features.name(position) for position, kind in features.kinds.items() if kind == TIMESTAMP}
+    return data.asDict() | {
+        name: time.astimezone() for name in times if isinstance(time := column_of(data, name), datetime)
+    }
 
 
 def column_of(data: Any, name: str) -> Any:

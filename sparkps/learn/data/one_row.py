@@ -9,7 +9,7 @@ from sparkps.learn.data.derived import derive_one
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import NUMBER, VECTOR
 from sparkps.learn.data.layout import ColumnSpec
-from sparkps.learn.data.local_frames import column_of
+from sparkps.learn.data.local_frames import column_of, without_spark_row
 from sparkps.learn.data.offsets import finite_offset
 from sparkps.learn.data.steps import AsMissing
 
@@ -30,6 +30,8 @@ class RowEncoder:
 
     def features_of(self, row: Row) -> RowFeatures:
         """Return a row's features."""
+        if type(row) is not dict:
+            row = without_spark_row(row, self._features)
         if not self._encodings:
             return self._slots_of(row)
         features = {}
@@ -77,6 +79,7 @@ class RowEncoder:
 def as_table(row: Row, features: Features) -> dict[str, list[Any]]:
     """Return the values that a model reads of one row, as a dict of columns."""
     names = [column.name for column in features.sources] + features.offset_names
+    row = without_spark_row(row, features)
     return {name: [_value_of(name, row)] for name in names}
 
 

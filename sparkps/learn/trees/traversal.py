@@ -7,7 +7,9 @@ import numpy as np
 from sparkps.jit import Array, kernel
 
 _BLOCK = 256  # rows that go through a tree together
-_COMMON_DEPTH = 8  # down to which all of them go, even those that have reached a leaf
+_PADDING = 16  # of a block's columns, so that they fall in different cache sets
+_TOP_DEPTH = 4  # down to which each node tests all those rows, in loops that are vectorized
+_COMMON_DEPTH = 8  # down to which all those rows go, even those that have reached a leaf
 
 
 class FlatNodes(NamedTuple):
@@ -41,18 +43,25 @@ def goes_right(nodes: FlatNodes, node: int, value: float) -> bool:
 
 def add_margins(nodes: FlatNodes, matrix: Array, margins: Array) -> None:
     """Add to `margins`, (rows, outputs), the leaves that the rows of `matrix` reach."""
-    _add_margins(nodes, matrix, np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32), margins)
+    columns = np.empty((matrix.shape[1], min(_BLOCK, len(matrix)) + _PADDING), matrix.dtype)
+    _add_margins(nodes, matrix, columns, np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32), margins)
 
 
 @kernel
-def _add_margins(nodes: FlatNodes, matrix: Array, reached: Array, moving: Array, margins: Array) -> None:
+def _add_margins(
+    nodes: FlatNodes, matrix: Array, columns: Array, reached: Array, moving: Array, margins: Array
+) -> None:
     """Take a block's rows through each level together, so that their loads overlap, and nothing branches on data."""
     for first in range(0, len(matrix), _BLOCK):
         block = matrix[first : first + _BLOCK]
+        for i in range(len(block)):
+            for column in range(len(columns)):
+                columns[column, i] = block[i, column]
         for tree in range(len(nodes.roots)):
             for i in range(len(block)):
                 reached[i] = nodes.roots[tree]
-            for _ in range(min(nodes.depths[tree], _COMMON_DEPTH)):
+            passed = _pass_top(nodes, tree, columns, reached[: len(block)])
+            for _ in range(passed, min(nodes.depths[tree], _COMMON_DEPTH)):
                 for i in range(len(block)):
                     node = reached[i]
                     reached[i] = nodes.left[node] + goes_right(nodes, node, block[i, nodes.column[node]])
@@ -61,6 +70,27 @@ def _add_margins(nodes: FlatNodes, matrix: Array, reached: Array, moving: Array,
             output = tree % margins.shape[1]
             for i in range(len(block)):
                 margins[first + i, output] += nodes.value[reached[i]]
+
+
+@kernel
+def _pass_top(nodes: FlatNodes, tree: int, columns: Array, reached: Array) -> int:
+    """Take the rows through a tree's first levels, unless one splits on categories. Return the number of levels."""
+    root = nodes.roots[tree]
+    end = nodes.roots[tree + 1] if tree + 1 < len(nodes.roots) else len(nodes.left)
+    top = range(root, min(end, root + 2**_TOP_DEPTH - 1))  # Nodes are in level order.
+    for node in top:
+        if nodes.set_of[node] >= 0:
+            return 0
+    for node in top:
+        values = columns[nodes.column[node]]
+        own = np.uint32(node)
+        to_left = np.uint32(nodes.left[node] - own)  # 0 in a leaf
+        threshold = nodes.threshold[node]
+        missing_right = nodes.missing_right[node]
+        for i in range(len(reached) if to_left else 0):
+            is_right = (values[i] > threshold) | (missing_right & (values[i] != values[i]))
+            reached[i] += np.uint32(to_left + is_right) * np.uint32(reached[i] == own)
+    return _TOP_DEPTH
 
 
 @kernel
