@@ -146,7 +146,8 @@ def position_among(probabilities: str, predictor: Predictor) -> str:
     if predictor.scorer.outputs > 1:
         return f"int(array_position({probabilities}, array_max({probabilities})) - 1)"
     negative, positive = predictor.layout.pair
-    return f"if({probabilities}[{positive}] > {1 / (1 + math.exp(-predictor.cut()))}d, {positive}, {negative})"
+    threshold = 1 / (1 + math.exp(-predictor.cut()))
+    return f"case when {probabilities}[{positive}] > {threshold}d then {positive} else {negative} end"
 
 
 def _binary(predictor: Predictor, margin: str) -> tuple[Column, Column, Column]:

@@ -92,7 +92,7 @@ class _Plan:
         scorer = self._scorer
         if scorer.outputs > 1:
             (raw,) = self._add_class_vectors("RawPredictionCol")
-            scores = self._finite(f"{raw}_parts.values", _are_finite(f"{raw}_parts.values"))
+            scores = self._given(_is_finite(_greatest_size(f"{raw}_parts.values")), f"{raw}_parts.values")
         else:
             scores = self._single_margin()
         if isinstance(scorer, GLMScorer):
@@ -103,37 +103,44 @@ class _Plan:
         """Add a classifier's vectors, which MLlib makes much faster than `array_to_vector` does."""
         raw, probability = self._add_class_vectors("RawPredictionCol", "ProbabilityCol")
         values = f"{probability}_parts.values"
-        is_inside = f"array_min({values}) > 0 and array_max({values}) < 1"
+        if self._scorer.outputs == 1:
+            raw_values, is_inside = f"{raw}_parts.values[1]", f"{values}[1] > 0d and {values}[1] < 1d"
+        else:
+            raw_values, is_inside = _greatest_size(f"{raw}_parts.values"), f"array_min({values}) between 1e-300d and 1d"
+        # A probability of 0 or 1 may come from an infinite value, so only then are the row's values searched.
+        given = f"{self._name}_parts.values"
+        is_sound = f"{is_inside} or (array_max({given}) > {_GREATEST} or array_min({given}) < -{_GREATEST}) is not true"
         return self._rows, ClassVectors(
-            raw=self._finite(raw, _are_finite(f"{raw}_parts.values")),
-            probability=self._finite(probability, is_inside),
-            position=self._finite(position_among(values, self._predictor), is_inside),
+            raw=self._given(_is_finite(raw_values), raw),
+            probability=self._given(is_sound, probability),
+            position=self._given(is_sound, position_among(values, self._predictor)),
         )
 
     def _single_margin(self) -> str:
         sums = f"{self._name}_sums"
         arguments = [DenseVector(self._coefficients[:, 0]), float(self._scorer.intercepts[0]), 1.0]
         self._add(LinearRegressionModel, arguments, {"PredictionCol": sums})
-        margins = self._finite(sums, f"abs({sums}) < {_GREATEST}")
+        margins = self._given(_is_finite(sums), sums)
         if (offset := self._predictor.features.offset) is not None:
             refusal = _raising(f"column {offset!r} has a null offset, or one that isn't finite; drop or fill such rows")
-            margins += f" + if(abs({self._name}_offset) < {_GREATEST}, {self._name}_offset, {refusal})"
+            margins += f" + if({_is_finite(f'{self._name}_offset')}, {self._name}_offset, {refusal})"
         return f"-({margins})" if self._predictor.layout.flipped else f"({margins})"
 
     def _checked(self, column: str) -> str:
         """Return the vectors, or raise on one that is null or of another size."""
         name = self._name
         width = len(self._coefficients)
-        size = f"if({name}_parts.type = 0, {name}_parts.size, size({name}_parts.values))"
-        null = _raising(f"column {column!r} has a null vector; drop or fill such rows")
+        size = f"case when {name}_parts.type = 0y then {name}_parts.size else size({name}_parts.values) end"
+        null = _text(f"column {column!r} has a null vector; drop or fill such rows")
         start = _text(f"column {column!r} has a vector of size ")
-        wrong = f"raise_error({start} || {size} || ', where {width} is expected')"
-        return f"case when {name}_given is null then {null} when {size} = {width} then {name}_given else {wrong} end"
+        message = (
+            f"case when {name}_given is null then {null} else {start} || {size} || ', where {width} is expected' end"
+        )
+        return f"case when {size} = {width} then {name}_given else raise_error({message}) end"
 
-    def _finite(self, result: str, proof: str) -> str:
-        """Return a result, or raise if the row has a value that isn't finite. It is searched only if `proof` fails."""
-        values = f"{self._name}_parts.values"
-        return f"if(({proof}) or size({values}) = 0 or {_are_finite(values)}, {result}, {self._refusal})"
+    def _given(self, is_sound: str, result: str) -> str:
+        """Return a result, or raise where a value that isn't finite has spoilt it."""
+        return f"case when {is_sound} then {result} else {self._refusal} end"
 
     def _add_class_vectors(self, *outputs: str) -> list[str]:
         """Add some outputs of a logistic regression, and their parts. Return the names of their columns.
@@ -156,13 +163,17 @@ class _Plan:
         self._rows = mllib_transform(kind, arguments, setters, self._rows)
 
 
-def _are_finite(values: str) -> str:
-    return f"array_max({values}) < {_GREATEST} and array_min({values}) > -{_GREATEST}"
+def _is_finite(number: str) -> str:
+    return f"({number} >= -{_GREATEST} and {number} <= {_GREATEST})"
+
+
+def _greatest_size(values: str) -> str:
+    return f"greatest(array_max({values}), -array_min({values}))"
 
 
 def _text(text: str) -> str:
     """Return any text as SQL, in a form that needs no escapes."""
-    return f"string(x'{text.encode().hex()}')"
+    return f"cast(x'{text.encode().hex()}' as string)"
 
 
 def _raising(message: str) -> str:
