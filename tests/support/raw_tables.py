@@ -131,6 +131,6 @@ MODELS = [
 
 
 def as_frame(spark, rows, folder):
-    """Return an Arrow table as a DataFrame of one partition. Spark 3.5 takes such a table only by way of a file."""
+    """Return an Arrow table as a DataFrame of one partition. By way of a file, a time without a zone stays one."""
     pq.write_table(rows, folder / "rows.parquet")
     return spark.read.parquet(str(folder / "rows.parquet"))

@@ -124,10 +124,10 @@ def test_an_estimator_fits_transforms_saves_and_loads(rows, tmp_path, estimator)
     np.testing.assert_allclose(ps.load(tmp_path / "model").predict(expected), scored)
 
 
-def test_every_kind_of_column_and_a_vector_score_as_they_do_without_spark(remote):
+def test_every_kind_of_column_and_a_vector_score_as_they_do_without_spark(remote, tmp_path):
     predictor = raw_tables.fitted("LinearRegression")
     model = ml.LinearRegressionModel.from_predictor(predictor, "raw").setFeaturesCols(list(raw_tables.KINDS))
-    scored = model.transform(remote.createDataFrame(raw_tables.new_rows()).coalesce(1))
+    scored = model.transform(raw_tables.as_frame(remote, raw_tables.new_rows(), tmp_path))
     np.testing.assert_array_equal(scored.toArrow()["prediction"], predictor.predict(raw_tables.new_rows()))
     x, _, y = sparkless.problem(200)
     predictor, _ = sparkless.fit(ml.LinearRegression(), x, y)
