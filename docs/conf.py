@@ -27,7 +27,7 @@ html_copy_source = False
 def _is_param_or_accessor(app, what, name, member, skip, options):
     """Leave out each Param's attribute, getter and setter, since its estimator's docstring describes it."""
     is_param = type(member).__name__ in ("Param", "Option")
-    if is_param or re.fullmatch(r"[gs]et(?!InitialModel|Vectors|NumTrees|Params)[A-Z]\w*", name):
+    if is_param or re.fullmatch(r"[gs]et(?!Vectors|NumTrees|Params)[A-Z]\w*", name):
         return True
     return None
 

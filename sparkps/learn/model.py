@@ -30,6 +30,10 @@ class Model(Protocol):
         """The part files of a model that was too large to collect. Otherwise None."""
         return None
 
+    def for_serving(self) -> "Model":
+        """Return the model without what only further learning needs."""
+        return self
+
     def predict(self, table: Any) -> Array:
         """Return a prediction for each row of a pandas or Arrow table."""
 

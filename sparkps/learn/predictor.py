@@ -86,6 +86,10 @@ class Predictor(ScikitEstimator):
         """The part files of a model that was too large to collect. Otherwise None."""
         return self.scorer.parts
 
+    def for_serving(self) -> "Predictor":
+        """Return the model without what only further learning needs."""
+        return replace(self, scorer=self.scorer.for_serving())
+
     def to_data(self) -> ModelData:
         """Return all that a save must keep."""
         fields, tables = self.scorer.to_tables()

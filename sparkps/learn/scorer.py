@@ -54,6 +54,10 @@ class Scorer:
         """Return just what scoring needs, to send to executors."""
         return self
 
+    def for_serving(self) -> "Scorer":
+        """Return the scorer without what only further learning needs. Unlike `lean`, it keeps all that users see."""
+        return self
+
     def additions(self) -> list[str]:
         """Return the names of what a reader must understand to score the saved model rightly, such as a link."""
         return []

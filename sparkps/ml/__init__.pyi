@@ -38,6 +38,7 @@ from typing_extensions import Self
 import collections.abc
 import decimal
 import os
+import pyspark.ml.base
 import pyspark.ml.linalg
 import sparkps.ml.factors
 import sparkps.ml.glm
@@ -260,6 +261,16 @@ class _StoreParamsAccessors:
         """Return `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
     def setCheckpointDir(self, value: str | os.PathLike[str] | None) -> Self:
         """Set `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
+
+class _WarmStartAccessors:
+    def getInitialModel(self) -> pyspark.ml.base.Model | str | None:
+        """Return `initialModel`: a model to continue from, or the path of one, which each fit reads."""
+    def setInitialModel(self, value: pyspark.ml.base.Model | str | os.PathLike[str] | None) -> Self:
+        """Set `initialModel`: a model to continue from, or the path of one, which each fit reads."""
+    def getDecay(self) -> float:
+        """Return `decay`: the weight that the initial model's rows keep, from 0 (none) to 1 (in full)."""
+    def setDecay(self, value: float) -> Self:
+        """Set `decay`: the weight that the initial model's rows keep, from 0 (none) to 1 (in full)."""
 
 class _SupervisedEstimatorAccessors:
     def getCategoricalCols(self) -> list[str] | None:
@@ -667,6 +678,7 @@ class FMClassifier(
     _ClassifierParamsAccessors,
     _FMParamsAccessors,
     _SolverParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -716,6 +728,9 @@ class FMClassifier(
         consistency: bsp, ssp or asp; only bsp repeats bit for bit. Defaults to 'bsp'.
         staleness: under ssp, how many steps a worker may run ahead of the slowest. Defaults to 2.
         gradientBits: quantize pushed gradients to this many bits.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -770,6 +785,8 @@ class FMClassifier(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -813,6 +830,8 @@ class FMClassifier(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -881,6 +900,7 @@ class FMRegressionModel(
 class FMRegressor(
     _FMParamsAccessors,
     _SolverParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -923,6 +943,9 @@ class FMRegressor(
         consistency: bsp, ssp or asp; only bsp repeats bit for bit. Defaults to 'bsp'.
         staleness: under ssp, how many steps a worker may run ahead of the slowest. Defaults to 2.
         gradientBits: quantize pushed gradients to this many bits.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -971,6 +994,8 @@ class FMRegressor(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -1008,6 +1033,8 @@ class FMRegressor(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -2036,6 +2063,7 @@ class LinearRegression(
     _LinearRegressionParamsAccessors,
     _LinearParamsAccessors,
     _SolverParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -2079,6 +2107,9 @@ class LinearRegression(
         consistency: bsp, ssp or asp; only bsp repeats bit for bit. Defaults to 'bsp'.
         staleness: under ssp, how many steps a worker may run ahead of the slowest. Defaults to 2.
         gradientBits: quantize pushed gradients to this many bits.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -2086,7 +2117,6 @@ class LinearRegression(
         numShards: shards of the parameter store; by default set by the number of workers.
         placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
         checkpointDir: a folder that all executors reach, for checkpoints and for large models.
-        initialModel: a model to continue from; see setInitialModel.
 
     Examples:
         >>> from sparkps.ml import LinearRegression
@@ -2125,6 +2155,8 @@ class LinearRegression(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -2132,7 +2164,6 @@ class LinearRegression(
         numShards: int | None = None,
         placement: str = 'auto',
         checkpointDir: str | os.PathLike[str] | None = None,
-        initialModel: sparkps.ml.linear.LinearRegressionModel | None = None,
     ) -> None: ...
     def setParams(
         self,
@@ -2164,6 +2195,8 @@ class LinearRegression(
         consistency: str = 'bsp',
         staleness: int = 2,
         gradientBits: int | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -2171,7 +2204,6 @@ class LinearRegression(
         numShards: int | None = None,
         placement: str = 'auto',
         checkpointDir: str | os.PathLike[str] | None = None,
-        initialModel: sparkps.ml.linear.LinearRegressionModel | None = None,
     ) -> Self: ...
     @classmethod
     def load(cls, path: str) -> Self: ...
@@ -2237,6 +2269,7 @@ class LogisticRegression(
     _LinearParamsAccessors,
     _SolverParamsAccessors,
     _ClassifierParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -2289,6 +2322,9 @@ class LogisticRegression(
         classWeight: 'balanced', or a dict by label; it multiplies the weights of the rows.
         positiveLabel: of two classes, the one that thresholds, margins and metrics are about.
         thresholds: one for each class; the greatest probability / threshold wins.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -2301,7 +2337,6 @@ class LogisticRegression(
         upperBoundsOnCoefficients: the greatest coefficients, in the same form.
         lowerBoundsOnIntercepts: the least intercept, or that of each class.
         upperBoundsOnIntercepts: the greatest intercept, or that of each class.
-        initialModel: a model to continue from; see setInitialModel.
 
     Examples:
         >>> from sparkps.ml import LogisticRegression
@@ -2348,6 +2383,8 @@ class LogisticRegression(
         classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -2359,7 +2396,6 @@ class LogisticRegression(
         upperBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
         lowerBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
         upperBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
-        initialModel: sparkps.ml.linear.LogisticRegressionModel | None = None,
     ) -> None: ...
     def setParams(
         self,
@@ -2397,6 +2433,8 @@ class LogisticRegression(
         classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -2408,7 +2446,6 @@ class LogisticRegression(
         upperBoundsOnCoefficients: pyspark.ml.linalg.Matrix | collections.abc.Sequence[collections.abc.Sequence[float]] | None = None,
         lowerBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
         upperBoundsOnIntercepts: pyspark.ml.linalg.Vector | collections.abc.Sequence[float] | None = None,
-        initialModel: sparkps.ml.linear.LogisticRegressionModel | None = None,
     ) -> Self: ...
     @classmethod
     def load(cls, path: str) -> Self: ...

@@ -44,6 +44,11 @@ class StoreEstimator(StoreParams, Persistent, Estimator):
     _depends_on_partitioning: ClassVar[bool] = False  # whether the rows of a step depend on which worker has which
     _single_worker_max_bytes: ClassVar[int] = BYTES_A_WORKER  # Up to this much input, the default is one worker.
 
+    @property
+    def _initial(self) -> Any:
+        """The model that the fit continues from, if the estimator has a `WarmStart`. Otherwise None."""
+        return None
+
     def _plan(self, dataset: DataFrame) -> tuple[DataFrame, Trainer]:
         """Return the columns that the workers read, and their trainer."""
         raise NotImplementedError
@@ -115,7 +120,7 @@ class SupervisedEstimator(SupervisedParams, StoreEstimator):
         raise NotImplementedError
 
     def _plan(self, dataset: DataFrame, precise: bool = False) -> tuple[DataFrame, Trainer]:
-        rows, label_spec = training_rows(dataset, self, self._max_classes, precise)
+        rows, label_spec = training_rows(dataset, self, self._max_classes, precise, self._initial)
         return rows, self._trainer(label_spec)
 
     def _summarize(self, summary: TrainingSummary, model: Any, dataset: DataFrame) -> TrainingSummary:

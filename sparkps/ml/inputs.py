@@ -5,10 +5,12 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 
 from sparkps.errors import ArgumentError, require
+from sparkps.learn.data.continuing import with_origins_of
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.marks import Marks
 from sparkps.learn.data.targets import LabelSpec
-from sparkps.ml.labels import target_columns
+from sparkps.learn.predictor import Predictor
+from sparkps.ml.labels import require_same_class_names, target_columns
 from sparkps.ml.params import SupervisedParams
 from sparkps.spark.cluster.sessions import is_frame
 from sparkps.spark.data.origins import find_origins
@@ -22,16 +24,27 @@ def check_frame(frame: object) -> None:
 
 
 def training_rows(
-    frame: DataFrame, params: SupervisedParams, max_classes: int, precise: bool = False
+    frame: DataFrame,
+    params: SupervisedParams,
+    max_classes: int,
+    precise: bool = False,
+    initial: Predictor | None = None,
 ) -> tuple[DataFrame, LabelSpec]:
-    """Return the columns that a trainer reads, and their description. With `precise`, training is to hold doubles."""
+    """Return the columns that a trainer reads, and their description.
+
+    With `precise`, training is to hold doubles. It does so too if the `initial` model's did.
+    """
     check_frame(frame)
     require(not frame.isStreaming, "fit needs a static DataFrame; only transform takes a stream")
     features = replace(_describe_features(frame, params), offset=params.getOrDefault("offsetCol") or None)
-    if precise or features.precise:
+    if precise or features.precise or (initial is not None and initial.features.precise):
         features = replace(features, precise=True, origins=find_origins(frame, features))
+    if initial is not None:
+        features = with_origins_of(initial.features, features)
     columns = feature_columns(frame, features)
     targets, spec = target_columns(frame, params, features, max_classes)
+    if initial is not None:
+        require_same_class_names(frame, params, initial.class_names)
     columns |= targets
     return frame.select(*columns.values()).toDF(*columns), spec
 

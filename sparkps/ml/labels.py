@@ -7,7 +7,7 @@ from pyspark.sql import types as T
 
 from sparkps.errors import DataError
 from sparkps.learn.data.features import Features
-from sparkps.learn.data.metadata import categories_of
+from sparkps.learn.data.metadata import categories_of, require_same_categories
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.ml.params import SupervisedParams
 from sparkps.spark.data import frame_columns
@@ -44,6 +44,12 @@ def target_columns(
             class_weight=params.getOrDefault("classWeight"),
         )
     return columns, spec
+
+
+def require_same_class_names(frame: DataFrame, params: SupervisedParams, learned: tuple[str, ...]) -> None:
+    """Refuse a label that a StringIndexer has numbered in another way than that of an initial model."""
+    label = frame_columns.field_of(frame, params.getOrDefault("labelCol"), "labelCol")
+    require_same_categories(list(learned), categories_of(label.metadata) or [], f"labelCol {label.name!r}")
 
 
 def _optional_column(params: SupervisedParams, param: str) -> str | None:

@@ -1,28 +1,24 @@
 """Logistic and linear regression, and their models."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from pyspark.ml.linalg import DenseVector, Matrix, Vector
 from pyspark.ml.param import Param
 from pyspark.sql import DataFrame
 
 from sparkps.errors import require
-from sparkps.learn.data.features import Features
-from sparkps.learn.data.metadata import VectorMetadata
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.linear.normal import NormalEquations
 from sparkps.learn.linear.objective import Objective
-from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.trainer import CHOSEN_PENALTY, LinearTrainer
-from sparkps.learn.predictor import Predictor
 from sparkps.ml.bounds import BoundParams
 from sparkps.ml.coefficients import KeyedModel
 from sparkps.ml.converters import choice, flag, number
 from sparkps.ml.model import ClassifierModel, SupervisedModel
 from sparkps.ml.params import ClassifierParams, Option, ignored
-from sparkps.ml.signatures import Keyword, document_params
+from sparkps.ml.signatures import document_params
 from sparkps.ml.solvers import STEP_SIZES, STOCHASTIC, SolverEstimator, SolverParams, solver_name
 from sparkps.ml.summaries import LinearSummary
 from sparkps.report.summary import TrainingSummary
@@ -30,19 +26,13 @@ from sparkps.spark_internals import param_name
 
 __all__ = ["LinearRegression", "LinearRegressionModel", "LogisticRegression", "LogisticRegressionModel"]
 
-Self = TypeVar("Self", bound="_LinearEstimator")
 
 _MAX_CLASSES = 1000
-_SAME_IN_A_CONTINUED_FIT = ("names", "text", "lowercase", "kinds", "slots")
 _THRESHOLD_TOLERANCE = 1e-5  # within which `threshold` and `thresholds` agree
 
 
 def _standardization(value: Any) -> bool | str:
     return "numbers" if value == "numbers" else flag(value)
-
-
-def _initial_model(model_class: type) -> Keyword:
-    return Keyword("initialModel", model_class | None, None, "a model to continue from; see setInitialModel")
 
 
 class _LinearParams(SolverParams):
@@ -77,31 +67,6 @@ class _LinearModel(KeyedModel):
 
 
 class _LinearEstimator(_LinearParams, SolverEstimator):
-    _initial: Predictor | None = None
-
-    def setParams(self: Self, **params: Any) -> Self:
-        if "initialModel" in params:
-            self.setInitialModel(params.pop("initialModel"))
-        return super().setParams(**params)
-
-    def setInitialModel(self: Self, model: _LinearModel | None) -> Self:
-        """Make fits continue from a model. Features that the new rows lack keep their coefficients.
-
-        Args:
-            model: A model of this estimator's kind, with the same features. None makes fits start afresh.
-        """
-        if model is None:
-            self._initial = None
-            return self
-        require(
-            isinstance(model, self.model_class),
-            f"the initial model must be a sparkps {self.model_class.__name__}, not a {type(model).__name__}",
-        )
-        if parts := model.trained.parts:
-            raise parts.refusal("continuing from an initial model")
-        self._initial = model.predictor()
-        return self
-
     def _summarize(self, summary: TrainingSummary, model: SupervisedModel, dataset: DataFrame) -> LinearSummary:
         summary = super()._summarize(summary, model, dataset)
         chosen = summary.history.pop(CHOSEN_PENALTY, None)
@@ -131,41 +96,10 @@ class _LinearEstimator(_LinearParams, SolverEstimator):
         require(is_lbfgs, f"{dependent} needs solver='lbfgs', not {solver!r}")
 
     def _trainer(self, spec: LabelSpec) -> LinearTrainer:
-        initial = None
-        if self._initial is not None:
-            spec, initial = _continued_from(self._initial, spec)
+        spec, initial = self._continued(spec)
         objective = self._objective(raw_columns=spec.features.vector is None)
         seed = self.getOrDefault("seed")
         return LinearTrainer(spec, self._solver(), objective, seed, initial, stopping=self._early_stopping())
-
-
-def _continued_from(initial: Predictor, spec: LabelSpec) -> tuple[LabelSpec, LinearScorer]:
-    """Return `spec` with an initial model's width, outlier bounds, time zone and classes, and its coefficients.
-
-    The bounds and the coefficients are converted to the origins that the new rows' columns count from.
-    """
-    old = initial.features
-    new = spec.features
-    _require_same_features(old, new)
-    bounds = {}
-    for index, (low, high) in old.bounds.items():
-        shift = old.origins.get(index, 0) - new.origins.get(index, 0)
-        bounds[index] = (low + shift, high + shift)
-    features = replace(new, width=old.width, bounds=bounds, zone=old.zone)
-    assert isinstance(initial.scorer, LinearScorer)
-    scorer = initial.scorer.with_origins(old, new.origins)
-    return replace(spec, features=features, classes=tuple(initial.learned)), scorer
-
-
-def _require_same_features(old: Features, new: Features) -> None:
-    if new.vector:
-        same = bool(old.vector)
-    else:
-        same = not old.vector and all(getattr(old, own) == getattr(new, own) for own in _SAME_IN_A_CONTINUED_FIT)
-    learned = "a vector column" if old.vector else f"featuresCols={old.column_names}"
-    require(same, f"the initial model learned from {learned}; give the same features, of the same types")
-    if new.vector:
-        VectorMetadata(old.names, old.nominal).require_same(VectorMetadata(new.names, new.nominal), new.vector)
 
 
 class _LogisticRegressionParams(_LinearParams, ClassifierParams, BoundParams):
@@ -233,7 +167,7 @@ class LogisticRegressionModel(_LogisticRegressionParams, _LinearModel, Classifie
         return thresholds or [1 - threshold, threshold]
 
 
-@document_params(_initial_model(LogisticRegressionModel))
+@document_params()
 class LogisticRegression(_LogisticRegressionParams, _LinearEstimator):
     """Binomial and multinomial logistic regression, with ridge, lasso or elastic-net penalties.
 
@@ -296,7 +230,7 @@ class LinearRegressionModel(_LinearRegressionParams, _LinearModel):
         return self._learned_scorer.scale
 
 
-@document_params(_initial_model(LinearRegressionModel))
+@document_params()
 class LinearRegression(_LinearRegressionParams, _LinearEstimator):
     """Least squares with ridge, lasso or elastic-net penalties, or Huber's robust regression.
 

@@ -101,6 +101,15 @@ class StoreModel(StoreParams, Persistent, pyspark.ml.Model):
         """Return the model as `sparkps.load` would: it needs no Spark."""
         return self.trained
 
+    def forServing(self: Self) -> Self:
+        """Return a copy of the model without what only further learning needs. It predicts the same, and is smaller.
+
+        It still works as an `initialModel`, but no longer stands for the rows that it has seen.
+        """
+        served = self.copy()
+        served.trained = self.trained.for_serving()
+        return served
+
     def _broadcast(self, dataset: DataFrame, content: Any, variant: Any = None) -> Any:
         """Return a handle on `content`, which each Python process of an executor loads once.
 
@@ -135,13 +144,15 @@ class SupervisedModel(SupervisedParams, StoreModel):
 
     @classmethod
     def from_predictor(cls, predictor: Any, uid: str) -> Any:
-        """Make a model with default Params, but for the predictor's `offsetCol`.
+        """Make a model with default Params, but for the predictor's `featuresCols` and `offsetCol`.
 
         Args:
             predictor: What the estimator's trainer collects, and `sparkps.load` returns.
             uid: The model's uid, which is usually its estimator's.
         """
-        return super().from_predictor(predictor, uid).setParams(offsetCol=predictor.features.offset)
+        features = predictor.features
+        names = features.column_names if features.vector is None else None
+        return super().from_predictor(predictor, uid).setParams(featuresCols=names, offsetCol=features.offset)
 
     def __repr__(self) -> str:
         if not hasattr(self, "trained"):

@@ -33,10 +33,8 @@ guard_overwrites(DeclaredParams)
 class Persistent(DeclaredParams, MLReadable, MLWritable):
     """Gives an estimator or a model `save`, `write` and `load`.
 
-    It saves the Params, and an estimator's initial model. A fitted model overrides the hooks to save itself.
+    It saves the Params. A fitted model, and an estimator that has an initial one, override the hooks to save that.
     """
-
-    _initial: Model | None = None  # the model that an estimator continues from
 
     def write(self) -> MLWriter:
         """Return the writer, as in `write().overwrite().save(path)`. A save that fails leaves the old content."""
@@ -48,15 +46,13 @@ class Persistent(DeclaredParams, MLReadable, MLWritable):
         return _Reader(cls._restored)
 
     def _models_to_save(self) -> Models:
-        return {} if self._initial is None else {INITIAL: self._initial}
+        return {}
 
     @classmethod
     def _with_saved_models(cls: type[Self], models: Models, uid: str, path: str) -> Self:
         """Return an instance with the models that `_models_to_save` gave, and no Param set."""
         instance = cls()
         reset_uid(instance, uid)
-        if INITIAL in models:
-            instance._initial = models[INITIAL]
         return instance
 
     def _defaults_to_keep(self, defaults: dict[str, Any], version: int) -> dict[str, Any]:
@@ -69,6 +65,9 @@ class Persistent(DeclaredParams, MLReadable, MLWritable):
     def _saved(self, spark: SparkSession) -> formats.Saved:
         """Return all that a save writes."""
         chosen, defaults = param_values(self)
+        models = self._models_to_save()
+        if INITIAL in models:
+            del chosen["initialModel"]
         metadata = {
             "class": _saved_name(type(self)),
             "timestamp": int(time.time() * 1000),
@@ -78,7 +77,7 @@ class Persistent(DeclaredParams, MLReadable, MLWritable):
             "defaultParamMap": defaults,
             "sparkpsFormat": manifests.VERSION,
         }
-        return formats.Saved(self._models_to_save(), metadata)
+        return formats.Saved(models, metadata)
 
     @classmethod
     def _restored(cls: type[Self], models: Models, metadata: Metadata, path: str) -> Self:

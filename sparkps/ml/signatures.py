@@ -24,18 +24,15 @@ class Keyword(NamedTuple):
     doc: str
 
 
-def document_params(*others: Keyword) -> Callable[[Class], Class]:
+def document_params() -> Callable[[Class], Class]:
     """Return a class decorator that lists the Params as the keywords of the constructor and of `setParams`.
 
     Both docstrings gain an `Args:` section, which in the class's comes before `Examples:`. Users don't construct
     models, so a model gets only `setParams`.
-
-    Args:
-        others: Keywords that the class's `setParams` takes although they aren't Params.
     """
 
     def decorate(cls: Class) -> Class:
-        keywords = [*_keywords_of(cls), *others]
+        keywords = _keywords_of(cls)
         args = _args_section(keywords)
         set_params_doc = f"{inspect.getdoc(DeclaredParams.setParams)}\n\n{args}"
         _restate(cls, "setParams", _signature(keywords, "Self"), set_params_doc)

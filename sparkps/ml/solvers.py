@@ -7,7 +7,10 @@ from pyspark.ml.param import Param
 from pyspark.sql import DataFrame
 
 from sparkps.errors import require
+from sparkps.learn.data.continuing import continued
+from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.linear.lbfgs import LBFGS
+from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.ml.converters import choice, flag, integer, number
@@ -15,6 +18,7 @@ from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.ml.model import SupervisedModel
 from sparkps.ml.params import Option, SupervisedParams
 from sparkps.ml.summaries import LinearSummary
+from sparkps.ml.warm_start import WarmStart
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark_internals import param_name
 from sparkps.store.clock import ASP, BSP, SSP, Consistency
@@ -65,7 +69,7 @@ class SolverParams(SupervisedParams):
         return _MLLIB_SOLVERS.get(solver, solver)
 
 
-class SolverEstimator(SolverParams, SupervisedEstimator):
+class SolverEstimator(SolverParams, WarmStart, SupervisedEstimator):
     """An estimator whose trainer takes a solver."""
 
     _step_sizes: ClassVar[dict[str, float]] = STEP_SIZES
@@ -78,6 +82,17 @@ class SolverEstimator(SolverParams, SupervisedEstimator):
         if name == "bsp" or self._solver_name() not in STOCHASTIC:
             return BSP()
         return SSP(self.getOrDefault("staleness")) if name == "ssp" else ASP()
+
+    def _continued(self, spec: LabelSpec) -> tuple[LabelSpec, LinearScorer | None]:
+        """Return `spec` as any initial model reads rows, and that model's scorer for the new features."""
+        initial = self._initial
+        if initial is None:
+            return spec, None
+        if initial.parts:
+            raise initial.parts.refusal("continuing from an initial model")
+        spec, positions = continued(initial.features, initial.learned, spec)
+        require(positions is None, "give the initial model's features, in its order")
+        return spec, initial.scorer
 
     def _solver(self) -> Solver:
         if self._solver_name() in STOCHASTIC:

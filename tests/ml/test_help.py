@@ -36,7 +36,7 @@ DOCTESTS = all_doctests()
 def listed_defaults(function):
     parameters = inspect.signature(function).parameters
     assert {parameter.kind for parameter in parameters.values()} == {inspect.Parameter.KEYWORD_ONLY}
-    return {name: parameter.default for name, parameter in parameters.items() if name != "initialModel"}
+    return {name: parameter.default for name, parameter in parameters.items()}
 
 
 def declared_defaults(instance):

@@ -62,7 +62,7 @@ def estimators(rows: DataFrame) -> None:
     linear = LogisticRegression().fit(rows)
     assert_type(LogisticRegression(initialModel=linear).setInitialModel(linear).fit(rows), LogisticRegressionModel)
     assert_type(linear.summary.regParam, float)
-    LogisticRegression(initialModel=model)  # arg-type
+    LogisticRegression(initialModel=7)  # arg-type
     assert_type(Word2Vec(inputCol="words").fit(rows).findSynonymsArray("tea", 2), list[tuple[str, float]])
 
     evaluator = BinaryClassificationEvaluator(positiveLabel="late").setMetricName("areaUnderPR")

@@ -197,6 +197,10 @@ class WordVectors:
         """Return `embed(table)` as the column `vector`."""
         return {VECTOR: self.embed(table)}
 
+    def for_serving(self) -> "WordVectors":
+        """Return these vectors, which hold nothing for further learning."""
+        return self
+
     def to_data(self) -> ModelData:
         """Return all that a save must keep."""
         fields = {"column": self.column, "size": self.size, "lowercase": self.lowercase}

@@ -27,8 +27,8 @@ def test_training_continues_from_a_model(kind, solver):
     assert warm[1]["loss"][-1] < 0.98 * cold[1]["loss"][-1]
     assert "Oslo" in warm[0].scorer.names["value"].to_pylist()
     np.testing.assert_allclose(warm[0].margins(table), expected, atol=0.1 * expected.std() + 0.2)
-    with pytest.raises(ps.ArgumentError, match=r"learned from featuresCols=\['year', 'size', 'town'\]"):
-        fit(kind(initialModel=first), table[["size", "year", "town"]], y)
+    with pytest.raises(ps.ArgumentError, match="featuresCols lacks 'year'"):
+        fit(kind(initialModel=first), table[["size", "town"]], y)
     if kind is LogisticRegression:
         with pytest.raises(ps.DataError, match=r"class 3\.0, which the initial model lacks"):
             fit(kind(initialModel=first), table, y + 1)
