@@ -1,9 +1,9 @@
 """Matrix factorization written straight on tables: a rating is predicted as mean + user · item.
 
-    spark-submit --properties-file conf/local.conf jobs/factorize.py [ratings.parquet]
+    spark-submit --properties-file conf/local.conf jobs/factorize.py [ratings.parquet] [--output folder]
 
 The file has the columns user, item (integers or strings) and rating. Without one, the job draws ratings of rank 4 plus
-noise.
+noise. With --output, it writes each user's and each item's factors as Parquet.
 """
 
 import argparse
@@ -62,7 +62,14 @@ def factorize(
                 items.push(error * u, item[batch])
                 worker.report(done=worker.step, total=epochs * steps, loss=float(np.square(error).mean()))
 
-    store.run(ratings, descend, consistency=ps.SSP(staleness=2))
+    # One worker has all of a user's ratings, so only the items' rows are ever stale.
+    store.run(ratings, descend, consistency=ps.SSP(staleness=2), partition_by="user")
+
+
+def factors(store: ps.ParameterStore, ids: DataFrame, column: str) -> DataFrame:
+    """Return the distinct ids in a column, each with its row of the column's table."""
+    keyed = ids.select(column, F.xxhash64(column).alias("key")).distinct()
+    return keyed.join(store.to_frame(f"{column}s"), "key").select(column, F.col("value").alias("factors"))
 
 
 def rmse(store: ps.ParameterStore, ratings: DataFrame, mean: float) -> float:
@@ -85,12 +92,13 @@ def main() -> None:
     parser.add_argument("--ratings", type=int, default=500_000, help="how many to draw, without a file")
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--output", type=without_credentials, help="a new folder for the factors")
     arguments = parser.parse_args()
 
     spark = SparkSession.builder.appName("sparkps: factorize").getOrCreate()
-    ratings = spark.read.parquet(arguments.path) if arguments.path else draw_ratings(spark, arguments.ratings)
+    raw = spark.read.parquet(arguments.path) if arguments.path else draw_ratings(spark, arguments.ratings)
     keys = [F.xxhash64(column).alias(column) for column in COLUMNS[:2]]
-    ratings = ratings.dropna(subset=COLUMNS).select(*keys, F.col("rating").cast("double"))
+    ratings = raw.dropna(subset=COLUMNS).select(*keys, F.col("rating").cast("double"))
     train, test = ratings.cache().randomSplit([0.9, 0.1], seed=0)
     if test.isEmpty():
         parser.error("there are too few ratings to hold a tenth out")
@@ -98,6 +106,9 @@ def main() -> None:
     with ps.ParameterStore(spark) as store:
         factorize(store, train, mean, arguments.rank, arguments.epochs)
         print(f"test RMSE {rmse(store, test, mean):.4f}; the ratings' standard deviation is {deviation:.4f}")
+        if arguments.output:
+            for column in COLUMNS[:2]:
+                factors(store, raw, column).write.parquet(f"{arguments.output}/{column}s")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
     from pyspark.ml.param import Params
     from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
 
 JavaObject: TypeAlias = Any  # Py4J's handle of an object in the JVM
 
@@ -151,6 +152,14 @@ def collect_batches(frame: DataFrame) -> list[pa.RecordBatch]:
     if is_connect(frame):
         return frame.toArrow().to_batches()
     return frame._collect_as_arrow()  # type: ignore[operator]
+
+
+def arrow_schema(schema: StructType) -> pa.Schema:
+    """Return the Arrow types in which Spark takes these columns from a task. It needs no session."""
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    zone: dict[str, Any] = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
+    return to_arrow_schema(schema, **zone)
 
 
 def frame_over_own_rdd(frame: DataFrame) -> DataFrame:

@@ -16,6 +16,7 @@ from pyspark import TaskContext
 from pyspark.ml.linalg import Vectors
 from pyspark.ml.param.shared import HasMaxIter
 from pyspark.ml.regression import LinearRegressionModel
+from pyspark.sql.types import StructType, TimestampNTZType, TimestampType
 
 from sparkps import spark_internals as internals
 from tests.support.paths import ROOT
@@ -121,6 +122,11 @@ def test_stages_are_compared_by_their_rdds(spark):
 def test_rows_are_collected_as_batches(spark):
     batches = internals.collect_batches(spark.range(5, numPartitions=2))
     assert pa.Table.from_batches(batches).to_pydict() == {"id": [0, 1, 2, 3, 4]}
+
+
+def test_instants_have_a_zone_in_arrow_and_clock_times_have_none():
+    schema = internals.arrow_schema(StructType().add("a", TimestampType()).add("b", TimestampNTZType()))
+    assert schema.types == [pa.timestamp("us", "UTC"), pa.timestamp("us")]
 
 
 def test_a_frame_over_its_rdd_has_the_rows_and_no_shuffle(spark):

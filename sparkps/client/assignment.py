@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sparkps.client.inputs import Digest
+from sparkps.client.output import OutputPlan
 from sparkps.client.replay import StartMode
 from sparkps.client.timings import Spans
 from sparkps.io.directory import Directory
@@ -26,6 +27,7 @@ class Assignment(NamedTuple):
     run_id: str = ""  # the run id, which is the same for all generations of a run's workers
     rewinds: int = 0  # how often the run's tables have gone back to an earlier state
     start_mode: StartMode = StartMode.REPLAY
+    output: OutputPlan | None = None  # if the function gives rows
 
 
 class Outcome(NamedTuple):

@@ -129,7 +129,7 @@ def save(
     With a `generation`, the checkpoint has its resume state. With `keep_first`, the oldest finished checkpoint stays.
     """
     draft = Draft(home)
-    with draft.removed_on_error(), _paused(client, generation) as resume_state:
+    with draft.removed_on_error(), paused(client, generation) as resume_state:
         specs: dict[str, TableSpec] = unpack(client.ask_coordinator(protocol.specs()))
         written = client.ask_all(protocol.save(pack(draft.folder), list(specs), generation))
     draft.finish(list(specs.values()), written, resume_state, keep_first)
@@ -181,7 +181,7 @@ def load(
     A table keeps the spec that the shards have for it, or else the `known` one. Any other is declared as it was saved,
     with the next of the `serials`. The saved persistent state goes to the run with this id.
     """
-    with _paused(client, None):
+    with paused(client, None):
         folder, specs, contents = saved_tables(client, checkpoint, known, serials)
         try:
             client.ask_all(protocol.load(pack(folder), pack(specs), contents))
@@ -197,7 +197,7 @@ def load(
 
 
 @contextlib.contextmanager
-def _paused(client: Client, generation: str | None) -> Iterator[Sequence[Any] | None]:
+def paused(client: Client, generation: str | None) -> Iterator[Sequence[Any] | None]:
     """Bring every shard up to the last commit, and hold back later ones. Yield the generation's resume state there."""
     with client.lock():
         try:

@@ -32,8 +32,8 @@ class StartMode(Enum):
 class ReplayError(WorkerError):
     """A function has come back to its committed step in another state than it had, or can't come back."""
 
-    def __init__(self, rank: int, step: int, reason: str) -> None:
-        super().__init__(f"worker {rank} can't go on from step {step} after a loss: {reason}. {_ADVICE}")
+    def __init__(self, rank: int, step: int, reason: str, advice: str = _ADVICE) -> None:
+        super().__init__(f"worker {rank} can't go on from step {step} after a loss: {reason}. {advice}")
 
 
 class Replay:

@@ -60,6 +60,9 @@ def work_in_run(session: WorkerSession, work: Work) -> Outcome | None:
                 session.start_at(_join(client, assignment, rank))
             with attempts.running(session, assignment.own_process):
                 result = work(Worker(session), session.batches)
+                if session.output:
+                    session.output.take(result, lambda: session.client.step)
+                    result = session.output
             session.check_return(result)
             session.finish()
             return session.outcome(result)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from sparkps.client.checks import as_array
 from sparkps.client.key_route import KeyRoute
 from sparkps.client.mirror import Mirror
+from sparkps.client.output import MARK
 from sparkps.client.table import KeyedTable, Table, require_keyed
 from sparkps.client.worker_session import Pulls, WorkerSession
 from sparkps.errors import ArgumentError, require
@@ -17,6 +18,7 @@ from sparkps.jit import Array
 from sparkps.store import protocol
 from sparkps.store.all_reduce import ALL_REDUCE
 from sparkps.store.collectives import Combiner, Reduction
+from sparkps.store.extremes import EXTREMES
 from sparkps.store.functions import pack
 from sparkps.store.partition import Partition
 from sparkps.store.spec import TableSpec, table_dtype
@@ -191,10 +193,13 @@ class Worker:
         """Go straight to the committed step after a recovery, in place of replaying the earlier ones.
 
         The function must then skip their work itself, by `step` and `recall`. Call this before the first push or clock.
-        Where there has been no recovery, it changes nothing.
+        Where there has been no recovery, it changes nothing. Nor does it if a worker had yielded rows in a committed
+        step, since only a replay can make those again.
         """
         self._require_run("resume")
-        self._session.resume()
+        output = self._session.assignment.output
+        if not (output and output.must_replay):
+            self._session.resume()
 
     def remember(self, **values: Any) -> None:
         """Keep small values by name. They commit with this step, so that `recall` has them after a recovery.
@@ -216,7 +221,7 @@ class Worker:
         if rank is None:
             rank = self.rank
         require(rank in range(self.size), f"recall takes a rank below {self.size}, not {rank!r}")
-        return self._session.recall(rank)
+        return {name: value for name, value in self._session.recall(rank).items() if name != MARK}
 
     def raise_if_run_ended(self) -> None:
         """Raise a `WorkerError` if the driver has ended this worker's run, as it does after another worker's failure.
@@ -228,17 +233,27 @@ class Worker:
 
     # Collectives
 
-    def all_reduce(self, values: ArrayLike) -> Any:
-        """Return the sum of the values that all unfinished workers give, added up in an order that their ranks fix.
+    def all_reduce(self, values: ArrayLike | None, op: Literal["sum", "min", "max"] = "sum") -> Any:
+        """Return the sum, the minimum or the maximum of the values that all unfinished workers give, at each position.
 
-        Every unfinished worker must make the same call.
+        Every unfinished worker must make the same call. A sum is added up in an order that their ranks fix.
 
         Args:
-            values: A finite number, or an array of those with the same shape in every worker.
+            values: A number, or an array with the same shape in every worker. NaN is refused, and so is infinity in a
+                sum. For a minimum or a maximum, a worker that has no values gives None. If all do, the result is None.
+            op: "sum", "min" or "max".
+
+        Examples:
+            >>> import sparkps as ps
+            >>> def largest(worker, numbers):
+            ...     return int(worker.all_reduce(max(numbers, default=None), "max"))
+            >>> with ps.ParameterStore() as store:
+            ...     store.run([-7, -2], largest, num_workers=3)
+            [-2, -2, -2]
         """
-        array = as_array(values, "the values for all_reduce")
-        if array.dtype.kind not in "biuf":  # `require` would spell the dtype every time, which is slow.
-            raise ArgumentError(f"all_reduce takes numbers, not {array.dtype}")
+        if op != "sum":
+            return self._extreme(values, op)
+        array = _numbers(values)
         flat = array.reshape(-1)
         require(np.isfinite(flat).all(), "the values for all_reduce aren't all finite")
         self._require_run("all_reduce or combine")
@@ -268,9 +283,10 @@ class Worker:
         return self._session.combine(fn, dict(enumerate(parts)), plain_bytes)
 
     def reduce(self, reduction: Reduction, value: Any, plain_bytes: int | None = None) -> Any:
-        """Sum a value over all unfinished workers, have each shard work on its piece, and return their joint answer.
+        """Merge a value over all unfinished workers, have each shard work on its piece, and return their joint answer.
 
-        It is `combine` for values that can be summed on their way, so that no shard has to hold every worker's.
+        It is `combine` for values that can be merged on their way, as by a sum, a minimum or a maximum, so that no
+        shard has to hold every worker's.
         Every unfinished worker must make the same call.
 
         Args:
@@ -316,9 +332,28 @@ class Worker:
         """
         self._session.report(progress)
 
+    def _extreme(self, values: ArrayLike | None, op: str) -> Any:
+        require(isinstance(op, str) and op in EXTREMES, f'all_reduce\'s op must be "sum", "min" or "max", not {op!r}')
+        part = []
+        if values is not None:
+            array = _numbers(values)
+            require(not np.isnan(array).any(), "the values for all_reduce have NaN; give None for no values")
+            part = [array.shape, array.reshape(-1)]
+        self._require_run("all_reduce or combine")
+        answer = self._session.reduce(EXTREMES[op], part, None)
+        return answer[1].reshape(answer[0])[()] if answer else None
+
     def _require_run(self, call: str) -> None:
         if not self._session.in_run:
             raise ArgumentError(f"{call} needs store.run; in map_partitions, a partition commits when it ends")
+
+
+def _numbers(values: Any) -> Array:
+    require(values is not None, "a sum in all_reduce takes numbers, not None; a worker that has no rows gives zeros")
+    array = as_array(values, "the values for all_reduce")
+    if array.dtype.kind not in "biuf":  # `require` would spell the dtype every time, which is slow.
+        raise ArgumentError(f"all_reduce takes numbers, not {array.dtype}")
+    return array
 
 
 def _checked(pulls: Pulls, call: str) -> Pulls:

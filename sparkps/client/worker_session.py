@@ -17,6 +17,7 @@ from sparkps.client.inputs import Batches
 from sparkps.client.key_route import KeyRoute, ShardRoute
 from sparkps.client.local_rows import LocalRows
 from sparkps.client.mirror import Mirror
+from sparkps.client.output import MARK, OutputRows
 from sparkps.client.replay import TRIAL_STEPS, Replay, ReplayError, StartMode
 from sparkps.client.shard_collectives import ShardCollectives
 from sparkps.client.table import Table, handle_for
@@ -48,6 +49,7 @@ class WorkerSession:
     Attributes:
         store_client: The client that reaches the store.
         client: The client that reaches the tables. Here it is the same one.
+        output: The rows that the function has given, in a run that has a schema.
     """
 
     def __init__(
@@ -65,6 +67,9 @@ class WorkerSession:
         self.batches = Batches(source, rank, assignment.digest, assignment.ordered)
         settings = assignment.address.settings
         self.memory = RowMemory(row_budget(settings), may_spill=not settings.executor.encrypts_disk)
+        self.output: OutputRows | None = None
+        if assignment.output:
+            self.output = OutputRows(assignment.output, rank, self.memory.budget, not settings.executor.encrypts_disk)
         self.replay: Replay | None = None  # while the function takes its committed steps again
         self._collectives = ShardCollectives(self.client, assignment.job, rank, bool(assignment.local))
         self.discarded: set[str] = set()  # the tables that nothing reads after the run
@@ -130,6 +135,8 @@ class WorkerSession:
         self._in_lockstep = start.in_lockstep
         self._saved_residuals = start.residuals or {}
         self.batches.expect(start.mark)
+        if self.output and start.step:
+            self.output.expect(self._committed_state(self.rank).get(MARK))
         if self.assignment.start_mode is StartMode.TRIAL:
             client.committed = start.step + TRIAL_STEPS
             client.finished = True
@@ -214,6 +221,8 @@ class WorkerSession:
         self.client.started = True
         if self.assignment.start_mode is not StartMode.REPLAY:
             self._check_skipping()
+        if self.output:
+            self._worker_state.update(self.output.end_step(self.client.step))
         return self.client.replaying
 
     def _end_step(self, reads: list[list[Operation]], report: dict[str, Any]) -> Answers:

@@ -25,6 +25,7 @@ class RunRecord(NamedTuple):
     aggregation_spans: list[Array]  # by shard: (start, end) rows, since the run opened
     recoveries: int = 0
     resumed_at: int = 0  # the step at which the last generation started
+    rows: Any = None  # those that the workers gave, until `store.run` hands them over
 
     @property
     def shards_in_workers(self) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from sparkps.client import checkpoints
+from sparkps.client.table import Table
 from sparkps.client.worker import Work
 from sparkps.errors import ArgumentError, require, require_count
 from sparkps.io.directory import Directory
@@ -14,8 +16,10 @@ from sparkps.report.progress import Progress
 from sparkps.report.run_record import RunRecord
 from sparkps.settings import PREFIX, PROPERTIES
 from sparkps.spark.cluster.sessions import require_context
+from sparkps.spark.cluster.task_rows import RowSchema
 from sparkps.spark.connect import remote_runs
-from sparkps.spark.run import retries, runs
+from sparkps.spark.data import by_key
+from sparkps.spark.run import retries, runs, table_frames
 from sparkps.spark.run.loan import LoanTerms
 from sparkps.spark.run.map_partitions import map_partitions
 from sparkps.spark.run.placement import Shards, resolve, settings_of, warn_of_unused_shards
@@ -25,7 +29,9 @@ from sparkps.spark_internals import is_connect
 from sparkps.store.clock import BSP, Consistency
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    import pyarrow as pa
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
 
 MAX_SHARDS = 1024
 
@@ -179,6 +185,7 @@ class ParameterStore(TableStore):
         with retries.as_user_error():
             return map_partitions(self.launcher, data, fn)
 
+    @overload
     def run(
         self,
         data: Any,
@@ -186,8 +193,35 @@ class ParameterStore(TableStore):
         num_workers: int | None = None,
         consistency: Consistency | None = None,
         *,
+        partition_by: str | Sequence[str] | None = None,
+        schema: None = None,
         checkpoint_dir: str | os.PathLike[str] | None = None,
-    ) -> list[Any]:
+    ) -> list[Any]: ...
+
+    @overload
+    def run(
+        self,
+        data: Any,
+        fn: Work,
+        num_workers: int | None = None,
+        consistency: Consistency | None = None,
+        *,
+        partition_by: str | Sequence[str] | None = None,
+        schema: str | StructType | pa.Schema,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+    ) -> DataFrame: ...
+
+    def run(
+        self,
+        data: Any,
+        fn: Work,
+        num_workers: int | None = None,
+        consistency: Consistency | None = None,
+        *,
+        partition_by: str | Sequence[str] | None = None,
+        schema: str | StructType | pa.Schema | None = None,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+    ) -> list[Any] | DataFrame:
         """Call a function on workers that all run at once, and that commit their pushes step by step.
 
         A worker ends a step with `worker.clock()`. Pushes that are still staged when `fn` returns commit as a last
@@ -203,11 +237,17 @@ class ParameterStore(TableStore):
             fn: A function of a `Worker` and an iterator over its rows, as in `map_partitions`.
             num_workers: By default, one for each partition, up to the task slots; without a session, one.
             consistency: `ps.BSP()`, which is the default, `ps.SSP(k)` or `ps.ASP()`.
+            partition_by: A column's name, or a list of them. All rows with equal values there go to one worker, and
+                follow each other. Which worker it is depends only on the values and on the number of workers.
+            schema: The columns of the rows that `fn` then returns or yields, as Arrow record batches or tables, pandas
+                frames, or dicts of columns. It is a string such as "id long, score double", a `StructType`, or an Arrow
+                schema, which is the only kind for a store without a session.
             checkpoint_dir: A folder that Spark can open, and that all executors share. With it, the run
                 also survives a lost shard, and the same run in a new application resumes.
 
         Returns:
-            What `fn` returned in each worker, by rank.
+            What `fn` returned in each worker, by rank. With a `schema`, a DataFrame of all workers' rows, which the
+            executors hold as they do a `localCheckpoint`; or without a session, an Arrow table.
 
         Examples:
             >>> import sparkps as ps
@@ -222,16 +262,53 @@ class ParameterStore(TableStore):
             [[6], [6]]
         """
         require(callable(fn), f"run takes the data, then a function, not {fn!r}")
+        require(
+            schema is not None or not inspect.isgeneratorfunction(fn),
+            'a function that yields rows needs their schema, as in run(..., schema="id long, score double")',
+        )
         loan = LoanTerms() if self.placement == "workers" else None
-        launch = runs.Launch(fn, num_workers, consistency or BSP(), "sparkps: run", loan=loan)
+        launch = runs.Launch(
+            fn,
+            num_workers,
+            consistency or BSP(),
+            "sparkps: run",
+            loan=loan,
+            partition_by=by_key.key_names(partition_by, data, in_spark=self._spark is not None),
+            schema=None if schema is None else RowSchema.of(self._spark, schema),
+        )
         folder = None if checkpoint_dir is None else shared_directory(self._spark, checkpoint_dir)
         with retries.as_user_error():
             if self._spark is not None and is_connect(self._spark):
-                self.last_run = remote_runs.run(self._spark, self, data, launch, folder)
+                record = remote_runs.run(self._spark, self, data, launch, folder)
             else:
                 with (
                     self.launcher.checkpoint_manager(folder) as manager,
                     Progress("run", self.launcher.settings.progress, unprompted=False) as progress,
                 ):
-                    self.last_run = runs.run(self.launcher, data, launch, progress, manager)
-        return [outcome.result for outcome in self.last_run.outcomes]
+                    record = runs.run(self.launcher, data, launch, progress, manager)
+        self.last_run = record._replace(rows=None)  # Spark frees the rows once nothing refers to their frame.
+        if schema is not None:
+            return record.rows
+        return [outcome.result for outcome in record.outcomes]
+
+    def to_frame(self, table: Table | str) -> DataFrame:
+        """Return a copy of a table as it is at one commit, as a DataFrame with the columns `key` and `value`.
+
+        A row of several numbers is an array, and rows come in no particular order. The executors read the copy from the
+        shards at once, and hold it as they do a `localCheckpoint`. So later pushes don't change it, and it outlasts the
+        store. A store without a session returns an Arrow table.
+
+        Args:
+            table: One of this store's tables, or its name.
+
+        Examples:
+            >>> import sparkps as ps
+            >>> with ps.ParameterStore() as store:
+            ...     table = store.matrix("m", 2, 2, dtype="int64", init=[[1, 2], [3, 4]])
+            ...     store.to_frame(table).to_pydict()
+            {'key': [0, 1], 'value': [[1, 2], [3, 4]]}
+        """
+        require(isinstance(table, Table | str), f"to_frame takes a table or its name, not {table!r}")
+        handle = self.table(table) if isinstance(table, str) else table
+        require(self.holds(handle), f"table {handle.name!r} is in another store")
+        return table_frames.frame_of(self._spark, self._client, handle.spec)

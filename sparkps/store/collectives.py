@@ -26,7 +26,7 @@ class ByRank(list[Any]):
 
 
 class Reduction(NamedTuple):
-    """The four functions of a `worker.reduce`, which say how a value is divided among the shards and summed on its way.
+    """The four functions of a `worker.reduce`, which say how a value is divided among the shards and merged on its way.
 
     With shards in the workers, a value travels in stages. In each it is cut, and the pieces that meet are merged into
     the next stage's value. Elsewhere there is one stage, but a shard may merge pieces as they arrive. So the result

@@ -114,6 +114,24 @@ def items(table: str) -> Operation[tuple[Array, Array]]:
 
 
 @_any_shard
+def open_view(view: str, table: str) -> Operation[int]:
+    """Keep the partition's keys and weights as they are now, under the name `view`. The answer is their number."""
+    return ("open_view", view, table)
+
+
+@_any_shard
+def read_view(view: str, start: int, stop: int) -> Operation[tuple[Array, Array]]:
+    """Get a view's keys and weights, from its row `start` up to `stop`."""
+    return ("read_view", view, start, stop)
+
+
+@_any_shard
+def close_view(view: str) -> Operation[None]:
+    """Free a view, if the shard has it."""
+    return ("close_view", view)
+
+
+@_any_shard
 def changes(table: str, since: int) -> Operation[dict[str, Any]]:
     """Get the rows that have changed after the version `since`, as `Partition.changes` gives them."""
     return ("changes", table, since)

@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+import numpy as np
+
 from sparkps.errors import ArgumentError, DeadlineError
 from sparkps.jit import Array
 from sparkps.settings import Settings
@@ -11,7 +13,7 @@ from sparkps.store.copy_on_write import SharedPulls
 from sparkps.store.keyed import KeyedPartition
 from sparkps.store.local_tables import LocalTables
 from sparkps.store.monitor import Monitor
-from sparkps.store.partition import Partition
+from sparkps.store.partition import Partition, RangePartition
 
 _POLL_SECONDS = 0.005  # between looks at the shared pulls, whose ends no one announces
 _SMALL_PARTITION = 64 << 10  # bytes; a copy for each reader is no more than its connection takes anyway
@@ -25,6 +27,7 @@ class TableServer:
         self._tables = tables
         self._settings = settings
         self._shared_pulls = SharedPulls()
+        self._views: dict[str, tuple[Array | range, Array]] = {}  # keys and weights, by the view's name
 
     def create(self, client_id: str, packed: Array, values: Array | None) -> None:
         """Make this shard's partition of a new table."""
@@ -69,6 +72,28 @@ class TableServer:
         partition = self._tables[table]
         values = self._view_of(client_id, partition)  # This may wait, so the keys are read after it.
         return partition.keys.copy(), values
+
+    def open_view(self, client_id: str, view: str, table: str) -> int:
+        """Keep a copy-on-write view of a partition, and return its number of rows."""
+        partition = self._tables[table]
+        keys = (
+            range(partition.start, partition.stop) if isinstance(partition, RangePartition) else partition.keys.copy()
+        )
+        self._views[view] = keys, partition.copy_on_write_view()
+        return partition.size
+
+    def read_view(self, client_id: str, view: str, start: int, stop: int) -> tuple[Array, Array]:
+        """Return a copy of some of a view's keys and weights."""
+        if view not in self._views:
+            raise ArgumentError("this view of a table has been closed")
+        keys, weights = self._views[view]
+        chosen = keys[start:stop]
+        listed = np.arange(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
+        return listed, weights[start:stop].copy()
+
+    def close_view(self, client_id: str, view: str) -> None:
+        """Free a view."""
+        self._views.pop(view, None)
 
     def changes(self, client_id: str, table: str, since: int) -> dict[str, Any]:
         """Return the rows that a mirror lacks."""

@@ -194,7 +194,7 @@ class World:
             while self.sleep(generation, 250):
                 with (
                     contextlib.suppress(Killed, UnreachableError, WorkerError),
-                    checkpoints._paused(client, generation) as state,
+                    checkpoints.paused(client, generation) as state,
                 ):
                     for _ in range(2):
                         self.check_pause(client, ResumeState(*state))

@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from sparkps import spark_internals
 from sparkps.errors import ArgumentError, PackageError
 from sparkps.spark.cluster import package_reports, task_input
+from sparkps.spark.cluster.task_rows import RowSchema, TaskRows, WithRows
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -29,11 +30,13 @@ _CANCEL_SECONDS = 10.0
 class Job:
     """Work on all partitions that runs in the background.
 
-    Once `wait` returns True, either `error` is set or `results` has each partition's result by index.
+    Once `wait` returns True, either `error` is set or `results` has each partition's result by index. If the
+    tasks give rows, and have left them in the executors, `rows` is their DataFrame.
     """
 
     def __init__(self) -> None:
         self.results: dict[int, Any] = {}
+        self.rows: DataFrame | None = None
         self.error: BaseException | None = None
         self._threads: list[tuple[threading.Thread, threading.Event]] = []  # each with a sign that its body has ended
 
@@ -84,8 +87,16 @@ class ThreadJob(Job):
             self.start_thread(partial(run, index, batches))
 
 
+class Partitions(NamedTuple):
+    """A table in memory that has been cut into its partitions already."""
+
+    tables: list[pa.Table]
+
+
 def _split(data: Any, partitions: int) -> list[Iterator[Any]]:
     """Cut a table into runs of record batches, and any other sequence into runs of elements."""
+    if isinstance(data, Partitions):
+        return [(batch for batch in table.to_batches() if batch.num_rows) for table in data.tables]
     if data is None:
         data = ()
     elif type(data).__module__.startswith("pandas") or isinstance(data, pa.RecordBatch):
@@ -105,7 +116,7 @@ class SparkJob(Job):
     It has a tag and no job group, so that a notebook can still cancel it through the cell's group.
     """
 
-    def __init__(self, spark: SparkSession, description: str, action: Callable[[], dict[int, Any]]) -> None:
+    def __init__(self, spark: SparkSession, description: str, action: Callable[[], dict[int, Any] | WithRows]) -> None:
         from pyspark import InheritableThread
 
         super().__init__()
@@ -116,7 +127,8 @@ class SparkJob(Job):
             self._context.addJobTag(self._tag)
             self._context.setLocalProperty(package_reports.JOB, self._tag)
             self._context.setJobDescription(description)
-            self.results = action()
+            output = action()
+            self.results, self.rows = output if isinstance(output, WithRows) else (output, None)
 
         self.start_thread(run, InheritableThread)
 
@@ -140,25 +152,16 @@ class SparkJob(Job):
 
 def on_partitions(data: DataFrame | RDD[Any], function: TaskFunction) -> dict[int, Any]:
     """Run a function on each partition of a DataFrame or an RDD, and return its results by partition."""
-    from pyspark import RDD, TaskContext, cloudpickle
+    from pyspark import RDD
 
     of_frame = not isinstance(data, RDD)
 
-    def pickled_result(batches: Iterator[Any]) -> bytes:
-        context = TaskContext.get()
-        assert context is not None
-        index = context.partitionId()
-        count = int(context.getLocalProperty(_PARTITIONS) or 0)
-        result = function(index, count, task_input.detecting_loss(batches, index, of_frame))
-        pickled = cloudpickle.dumps((index, result))
-        task_input.drain(batches)
-        return bytes(pickled)
-
     def on_elements(elements: Iterator[Any]) -> list[tuple[bytes]]:
-        return [(pickled_result(iter(elements)),)]
+        return [(_pickled_result(function, iter(elements), of_frame),)]
 
     def on_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield pa.RecordBatch.from_arrays([pa.array([pickled_result(batches)], pa.binary())], ["result"])
+        pickled = _pickled_result(function, batches, of_frame)
+        yield pa.RecordBatch.from_arrays([pa.array([pickled], pa.binary())], ["result"])
 
     if isinstance(data, RDD):
         rdd = data.mapPartitions(package_reports.reporting(data.context, on_elements))
@@ -168,3 +171,39 @@ def on_partitions(data: DataFrame | RDD[Any], function: TaskFunction) -> dict[in
     # Adaptive execution settles the number only here, by running the shuffles that the job then reads.
     rdd.context.setLocalProperty(_PARTITIONS, str(rdd.getNumPartitions()))
     return dict(pickle.loads(pickled) for (pickled,) in rdd.collect())
+
+
+def on_partitions_with_rows(
+    spark: SparkSession, data: DataFrame | RDD[Any], count: int, function: TaskFunction, schema: RowSchema
+) -> WithRows:
+    """Do as `on_partitions`, on `count` partitions, with a function that may return its result `WithRows`."""
+    from pyspark import RDD
+
+    of_frame = not isinstance(data, RDD)
+
+    def task(batches: Iterator[Any]) -> Iterator[pa.RecordBatch]:
+        rows = TaskRows()
+        pickled = _pickled_result(lambda *arguments: rows.take_from(function(*arguments)), iter(batches), of_frame)
+        yield from schema.job_batches([pickled], rows.batches)
+
+    spark.sparkContext.setLocalProperty(_PARTITIONS, str(count))
+    checked = package_reports.reporting(spark.sparkContext, task)
+    if isinstance(data, RDD):
+        results, rows = schema.run(schema.job_frame(spark, data.mapPartitions(checked)))
+    else:
+        results, rows = schema.run(data.mapInArrow(checked, schema.of_job))
+    return WithRows(dict(map(pickle.loads, results)), rows)
+
+
+def _pickled_result(function: TaskFunction, batches: Iterator[Any], of_frame: bool) -> bytes:
+    """In a task, return the pickle of its partition's index and of the function's result."""
+    from pyspark import TaskContext, cloudpickle
+
+    context = TaskContext.get()
+    assert context is not None
+    index = context.partitionId()
+    count = int(context.getLocalProperty(_PARTITIONS) or 0)
+    result = function(index, count, task_input.detecting_loss(batches, index, of_frame))
+    pickled = cloudpickle.dumps((index, result))
+    task_input.drain(batches)
+    return bytes(pickled)

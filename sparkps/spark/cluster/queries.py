@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import pyarrow as pa
 from sparkps import errors
 from sparkps.errors import SparkPSError
 from sparkps.spark.cluster.cancellation import cancellable
-from sparkps.spark.cluster.failures import error_for
+from sparkps.spark.cluster.failures import error_for, message_of
 from sparkps.spark.cluster.packages import guarded
 from sparkps.spark.cluster.sessions import Broadcast
 from sparkps.spark.cluster.task_results import RESULT_SCHEMA, result_in, result_row
@@ -28,13 +29,22 @@ _STAGE_ERROR = "sparkps ends the stage: "  # and then an error, as JSON
 
 def collected(frame: DataFrame, what: str) -> pa.Table:
     """Return a query's rows. Ctrl-C stops its tasks too. A failure is one short error, which says `what` failed."""
+    with as_one_error(frame.sparkSession, what):
+        return frame.toArrow()
+
+
+@contextlib.contextmanager
+def as_one_error(spark: SparkSession, what: str) -> Iterator[None]:
+    """Run the block's queries as `collected` does, in any kind of session."""
+    from py4j.protocol import Py4JJavaError
     from pyspark.errors import PySparkException
 
-    with cancellable(frame.sparkSession):
+    with cancellable(spark):
         try:
-            return frame.toArrow()
-        except PySparkException as error:
-            message = str(error).partition("\nJVM stacktrace:")[0]
+            yield
+            return
+        except (PySparkException, Py4JJavaError) as error:
+            message = message_of(error).partition("\nJVM stacktrace:")[0]
     ours = re.search(f"{_STAGE_ERROR}({{.*}})", message)
     raise errors.rebuild(json.loads(ours[1])) if ours else error_for(what, message)
 

@@ -35,12 +35,13 @@ from sparkps.settings import Settings
 from sparkps.spark.cluster.failures import idle_kill
 from sparkps.spark.cluster.packages import guarded
 from sparkps.spark.cluster.properties import is_true, property_of, seconds_of
-from sparkps.spark.cluster.queries import CHUNK, collected, in_task
+from sparkps.spark.cluster.queries import CHUNK, as_one_error, collected, in_task
 from sparkps.spark.cluster.sessions import Broadcast
+from sparkps.spark.cluster.task_rows import RowSchema, TaskRows
 from sparkps.spark.connect import rendezvous_process
 from sparkps.spark.connect.meetings import NO_RENDEZVOUS, TOO_FEW, BarrierMeeting, Meeting, RendezvousMeeting
 from sparkps.spark.connect.slots import ConnectSlots
-from sparkps.spark.connect.stage import DriverFunction, FitStage, StageResult
+from sparkps.spark.connect.stage import DriverFunction, FitStage, StageResult, TaskWorker
 from sparkps.spark.run.claims import RUN_PREFIX
 from sparkps.spark.run.retries import MAX_MEETINGS, RestartScope, Retry, RetryLoop, back_off, meeting_seconds
 from sparkps.spark.run.sizing import Sizes
@@ -66,6 +67,7 @@ class Query(NamedTuple):
     settings: Settings
     folder: Directory | None = None  # for checkpoints
     may_shrink: bool = False  # as in `Launch`
+    schema: RowSchema | None = None  # of the rows that the workers give
 
     def run(self) -> tuple[RunRecord, Any]:
         """Return the record and the result. Raise a `RouteError` if the workers can't find or reach each other.
@@ -96,9 +98,13 @@ class Query(NamedTuple):
             return _on_this_clock(result, opened)._replace(recoveries=retries.recoveries), result.value
 
         with contextlib.ExitStack() as cleanup:
-            if self.sizes.workers > 1 and not slots.has_barriers:
+            if self._meets_at_rendezvous(slots):
                 cleanup.enter_context(slots.reserve(self.sizes.workers))
             return retries.run(attempt)
+
+    def _meets_at_rendezvous(self, slots: ConnectSlots) -> bool:
+        """Say whether several ordinary tasks are to meet. Every query on a barrier stage's rows would be one too."""
+        return self.sizes.workers > 1 and (self.schema is not None or not slots.has_barriers)
 
     def _store_rows(self, cleanup: contextlib.ExitStack) -> None:
         """Compute the rows ahead, since a rendezvous goes with an executor that idles out while they are shuffled."""
@@ -153,21 +159,29 @@ class Query(NamedTuple):
         workers, shards, *_ = self.sizes
         speculation = is_true(spark, "spark.speculation")
         meeting: Meeting = BarrierMeeting()
-        if workers > 1 and not slots.has_barriers:
+        if self._meets_at_rendezvous(slots):
             address = rendezvous_process.start(spark, self.settings)
             meeting = RendezvousMeeting(address, workers, min(workers, shards), speculation)
         # Spark copies a stage's only task only under a limit on a task's duration.
         is_copied = workers == 1 and speculation and property_of(spark, "spark.speculation.task.duration.threshold")
         stage = FitStage(workers, shards, self.settings, self.rows_hash, meeting, bool(is_copied))
-        query = self.rows.mapInArrow(guarded(partial(_work, stage, driver_function)), "chunk binary", stage.is_barrier)
         with _called_off_on_failure(spark, meeting), _showing_tasks(spark, self.name, self.settings.progress):
-            chunks = collected(query, "the workers' job")["chunk"]
-            if not len(chunks):
+            chunks, rows = self._collect(stage, driver_function)
+            if not chunks:
                 raise NoRowsError("there are no rows to train on")
-        outcome: StageResult | SparkPSError = load_on_the_client(spark, b"".join(chunks.to_pylist()))
+        outcome: StageResult | SparkPSError = load_on_the_client(spark, b"".join(chunks))
         if isinstance(outcome, SparkPSError):
             raise outcome
-        return outcome
+        return outcome._replace(record=outcome.record._replace(rows=rows))
+
+    def _collect(self, stage: FitStage, driver_function: Broadcast) -> tuple[list[bytes], DataFrame | None]:
+        """Run the stage. Return the chunks of task 0's outcome, and any rows, which stay in the executors."""
+        work = guarded(partial(_work, stage, driver_function, self.schema))
+        if self.schema is None:
+            query = self.rows.mapInArrow(work, "chunk binary", stage.is_barrier)
+            return collected(query, "the workers' job")["chunk"].to_pylist(), None
+        with as_one_error(self.rows.sparkSession, "the workers' job"):
+            return self.schema.run(self.rows.mapInArrow(work, self.schema.of_job))
 
     def _saved_steps(self) -> list[str] | None:
         """Return the steps that the runs in the folder have saved, or None if that is unknown."""
@@ -179,15 +193,21 @@ class Query(NamedTuple):
             return None
 
 
-def _work(stage: FitStage, driver_function: Broadcast, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Do a task's part. Task 0 yields the pickled outcome, in chunks."""
+def _work(
+    stage: FitStage, driver_function: Broadcast, schema: RowSchema | None, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Do a task's part. Task 0 yields the pickled outcome, in chunks. With a `schema`, each task yields its rows."""
     from pyspark import cloudpickle
 
-    outcome = stage.run_task(driver_function.read, batches)
-    if outcome is not None:
-        pickled = cloudpickle.dumps(outcome)
-        for start in range(0, len(pickled), CHUNK):
-            yield pa.RecordBatch.from_arrays([pa.array([pickled[start : start + CHUNK]], pa.binary())], ["chunk"])
+    worker = TaskWorker(batches, TaskRows())
+    outcome = stage.run_task(driver_function.read, worker)
+    pickled = b"" if outcome is None else cloudpickle.dumps(outcome)
+    chunks = (pickled[start : start + CHUNK] for start in range(0, len(pickled), CHUNK))
+    if schema is not None:
+        yield from schema.job_batches(chunks, worker.output.batches)
+        return
+    for chunk in chunks:
+        yield pa.RecordBatch.from_arrays([pa.array([chunk], pa.binary())], ["chunk"])
 
 
 def _steps_in(base: Directory) -> list[str]:

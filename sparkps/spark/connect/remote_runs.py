@@ -26,7 +26,6 @@ from sparkps.spark.cluster.sessions import is_frame
 from sparkps.spark.connect.query import NoRowsError, Query
 from sparkps.spark.connect.slots import ConnectSlots
 from sparkps.spark.data import fingerprints
-from sparkps.spark.data.partitioning import for_workers
 from sparkps.spark.run import placement, runs, sizing
 from sparkps.spark.run.launch import RunningWorkers
 from sparkps.spark.run.result_limits import check_within, returnable_bytes
@@ -95,10 +94,10 @@ def _on_workers(
     if launch.loan:
         placement.require_lockstep(launch.consistency)
     no_rows = spark.range(workers, numPartitions=workers)
-    rows = no_rows if data is None else for_workers(data, workers, "whole")
+    rows = no_rows if data is None else launch.rows_by_worker(data, workers)
     if folder:
         rows_hash = "" if data is None else fingerprints.of_rows(rows, by_partition=True)
-        launch = launch._replace(identity=fingerprints.of_value((launch.work, workers, launch.consistency, rows_hash)))
+        launch = launch._replace(identity=fingerprints.of_value((launch.definition, rows_hash)))
     with launcher.client.lock():
         tables = _Tables.of(store)
         limit = returnable_bytes(spark)
@@ -108,7 +107,8 @@ def _on_workers(
         def query_on(frame: DataFrame) -> Query:
             work = partial(_call_pickled, pack(launch.work).tobytes(), frame is not no_rows)
             part = _DriverPart(tables, launch._replace(work=work), serial, folder, limit)
-            return Query("run", part.run, frame, "", sizing.Sizes(workers, 1, "barrier"), launcher.settings, folder)
+            sizes = sizing.Sizes(workers, 1, "barrier")
+            return Query("run", part.run, frame, "", sizes, launcher.settings, folder, schema=launch.schema)
 
         try:
             record, returned = query_on(rows).run()

@@ -30,6 +30,7 @@ from sparkps.report.run_record import RunRecord
 from sparkps.settings import Settings
 from sparkps.spark.cluster.jobs import Job, TaskFunction
 from sparkps.spark.cluster.queries import stage_error
+from sparkps.spark.cluster.task_rows import TaskRows
 from sparkps.spark.connect.meetings import BarrierMeeting, Meeting
 from sparkps.spark.connect.stage_shards import StageShards
 from sparkps.spark.run.launch import RunningWorkers
@@ -50,6 +51,17 @@ class StageResult(NamedTuple):
     added: list[dict[str, Any]]  # to the client's metrics, by each worker
 
 
+class TaskWorker(NamedTuple):
+    """The rows that a task's worker reads, and those that it gives."""
+
+    batches: Iterator[pa.RecordBatch]
+    output: TaskRows
+
+    def call(self, function: TaskFunction, rank: int, count: int) -> Any:
+        """Return the result of a worker's function. Its rows stay in this task."""
+        return self.output.take_from(function(rank, count, self.batches))
+
+
 class FitStage(NamedTuple):
     """What all tasks of the stage are told."""
 
@@ -66,7 +78,7 @@ class FitStage(NamedTuple):
         return self.workers > 1 and isinstance(self.meeting, BarrierMeeting)
 
     def run_task(
-        self, load_driver_function: Callable[[], DriverFunction], batches: Iterator[pa.RecordBatch]
+        self, load_driver_function: Callable[[], DriverFunction], worker: TaskWorker
     ) -> StageResult | SparkPSError | None:
         """Do the current task's part. Task 0 returns the fit, or its error, since Spark would retry a raised one."""
         from pyspark import TaskContext
@@ -74,12 +86,12 @@ class FitStage(NamedTuple):
         context = TaskContext.get()
         assert context is not None
         try:
-            return self._run_attempt(context.partitionId(), context.attemptNumber(), load_driver_function, batches)
+            return self._run_attempt(context.partitionId(), context.attemptNumber(), load_driver_function, worker)
         finally:
             self.meeting.leave()
 
     def _run_attempt(
-        self, rank: int, attempt: int, load: Callable[[], DriverFunction], batches: Iterator[pa.RecordBatch]
+        self, rank: int, attempt: int, load: Callable[[], DriverFunction], worker: TaskWorker
     ) -> StageResult | SparkPSError | None:
         if attempt and not self.speculative:  # Spark's own tries would multiply the client's.
             loss = LostError("the worker's task died; its first attempt in Spark's UI shows how")
@@ -93,12 +105,12 @@ class FitStage(NamedTuple):
             return error if rank == 0 else None
         with contextlib.closing(shards):
             if rank == 0:
-                return self._drive(shards, load, batches)
-            self._work(shards, rank, batches)
+                return self._drive(shards, load, worker)
+            self._work(shards, rank, worker)
             return None
 
     def _drive(
-        self, shards: StageShards, load_driver_function: Callable[[], DriverFunction], batches: Iterator[pa.RecordBatch]
+        self, shards: StageShards, load_driver_function: Callable[[], DriverFunction], worker: TaskWorker
     ) -> StageResult | SparkPSError:
         """Do the part of task 0: the driver's, and that of worker 0."""
         if shards.rendezvous:
@@ -114,7 +126,7 @@ class FitStage(NamedTuple):
         store = TableStore(None, "barrier", shards)
         added: list[dict[str, Any]] = []
         store.launcher.add_to_metrics = lambda _, terms: added.append(terms)
-        workers = _StageWorkers(self, shards.rendezvous, batches)
+        workers = _StageWorkers(self, shards.rendezvous, worker)
         try:
             record, value = load_driver_function()(store, workers, self.workers)
         except Exception as error:
@@ -127,7 +139,7 @@ class FitStage(NamedTuple):
                 store.close()
         return StageResult(record, value, time.perf_counter_ns() - record.opened, added)
 
-    def _work(self, shards: StageShards, rank: int, batches: Iterator[pa.RecordBatch]) -> None:
+    def _work(self, shards: StageShards, rank: int, worker: TaskWorker) -> None:
         """Do the part of any other task: run a worker, then wait until task 0 is done with this task's shards."""
         ready = f"ready {rank}"
         outcomes = [f"outcome {number} {rank}" for number in range(_TRIES)]
@@ -146,7 +158,7 @@ class FitStage(NamedTuple):
                 for number, outcome in enumerate(outcomes):
                     (function,) = rendezvous.get([f"work {number}"])
                     try:
-                        rendezvous.set(outcome, function(rank, self.workers, batches))
+                        rendezvous.set(outcome, worker.call(function, rank, self.workers))
                     except SparkPSError as error:
                         rendezvous.set(outcome, error)
             rendezvous.await_close()
@@ -186,13 +198,13 @@ class _StageWorkers(RunningWorkers):
     own_processes = True
     restartable = False
 
-    def __init__(self, stage: FitStage, rendezvous: RendezvousServer | None, batches: Iterator[pa.RecordBatch]) -> None:
+    def __init__(self, stage: FitStage, rendezvous: RendezvousServer | None, worker: TaskWorker) -> None:
         self.rows_hash = stage.rows_hash
         self.job: Job | None = None
         self._tries = 0
         self._count = stage.workers
         self._rendezvous = rendezvous
-        self._batches = batches
+        self._worker = worker
 
     def start(self, function: TaskFunction) -> Job:
         if self._tries == _TRIES or (self.job and not self.job.wait(_LEAVING_SECONDS)):
@@ -206,7 +218,7 @@ class _StageWorkers(RunningWorkers):
 
     def _run(self, job: Job, function: TaskFunction, key: str) -> None:
         """Run worker 0, and then gather the outcomes of the others."""
-        outcomes = [function(0, self._count, self._batches)]
+        outcomes = [self._worker.call(function, 0, self._count)]
         if self._rendezvous:
             outcomes += _gather(self._rendezvous, key, self._count)
         job.results = dict(enumerate(outcomes))

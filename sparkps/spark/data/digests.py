@@ -27,6 +27,14 @@ def of_batch(batch: Any, ordered: bool) -> int:
     return int(hashes.sum())
 
 
+def of_each_row(columns: list[pa.Array]) -> Array:
+    """Return a hash of each row's values in these columns."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        _absorb_column(column, hashes)
+    return hashes
+
+
 def _of_element(element: Any) -> int:
     members = element if isinstance(element, tuple | list) else (element,)
     if _PLAIN.issuperset(map(type, members)):

@@ -15,8 +15,9 @@ from sparkps.errors import ClosedError, ShardLostError, UnreachableError, requir
 from sparkps.io.directory import Directory
 from sparkps.report.accumulators import add_from_workers
 from sparkps.settings import Settings
-from sparkps.spark.cluster.jobs import Job, SparkJob, TaskFunction, ThreadJob, on_partitions
+from sparkps.spark.cluster.jobs import Job, SparkJob, TaskFunction, ThreadJob, on_partitions, on_partitions_with_rows
 from sparkps.spark.cluster.sessions import is_frame, is_rdd
+from sparkps.spark.cluster.task_rows import RowSchema
 from sparkps.spark.data import digests
 from sparkps.spark.data.partitioning import with_fixed_partitioning
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
@@ -89,14 +90,22 @@ class Launcher:
         )
 
     @contextlib.contextmanager
-    def started(self, data: JobInput, threads: int, function: TaskFunction, description: str) -> Iterator[Job]:
+    def started(
+        self, data: JobInput, threads: int, function: TaskFunction, description: str, schema: RowSchema | None = None
+    ) -> Iterator[Job]:
         """Start the function on every partition, and cancel what still runs at the end of the block.
 
-        Data in memory is cut into a partition for each of so many `threads`.
+        Data in memory is cut into a partition for each of so many `threads`. With a `schema`, the function may return
+        its result `WithRows`, and Spark's data has that many partitions too.
         """
         job: Job
-        if self.spark is not None:
-            job = SparkJob(self.spark, description, lambda: on_partitions(data.fixed(), function))
+        spark = self.spark
+        if spark is not None and schema is not None:
+            job = SparkJob(
+                spark, description, lambda: on_partitions_with_rows(spark, data.fixed(), threads, function, schema)
+            )
+        elif spark is not None:
+            job = SparkJob(spark, description, lambda: on_partitions(data.fixed(), function))
         elif isinstance(data.given, RunningWorkers):
             job = data.given.start(function)
         else:

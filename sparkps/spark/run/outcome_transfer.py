@@ -3,13 +3,14 @@
 import contextlib
 import hashlib
 import pickle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparkps.client.assignment import Assignment, Outcome
 from sparkps.client.client import Client
 from sparkps.errors import WorkerError
+from sparkps.spark.cluster.task_rows import WithRows
 from sparkps.store import protocol
 
 _SMALL_BYTES = 16 << 10
@@ -22,6 +23,15 @@ class Receipt(NamedTuple):
     shard: int
     pieces: int
     sha256: str
+
+
+def hand_over(assignment: Assignment, rank: int, outcome: Outcome) -> Any:
+    """Return what a worker's task returns for its outcome. Rows that the worker has given are set apart from it."""
+    rows = outcome.result
+    if assignment.output:
+        outcome = outcome._replace(result=None)
+    returned = send(assignment, rank, outcome) if assignment.in_spark else outcome
+    return WithRows(returned, rows) if assignment.output else returned
 
 
 def send(assignment: Assignment, rank: int, outcome: Outcome) -> bytes | Receipt:

@@ -12,7 +12,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import pyarrow as pa
+
 from sparkps.client.assignment import Outcome
+from sparkps.client.output import MARK, OutputPlan
 from sparkps.client.replay import StartMode
 from sparkps.client.tasks import work_in_run
 from sparkps.client.worker import Work
@@ -32,9 +35,10 @@ from sparkps.errors import (
 from sparkps.mesh.session import MeshPlan, MeshSession
 from sparkps.report.run_record import RunRecord, record_of
 from sparkps.spark.cluster.failures import EXECUTOR_LOST, NO_ROUTE, classify, was_cancelled
-from sparkps.spark.cluster.jobs import Job, TaskFunction
+from sparkps.spark.cluster.jobs import Job, TaskFunction, ThreadJob
 from sparkps.spark.cluster.slots import Slots
-from sparkps.spark.data import fingerprints
+from sparkps.spark.cluster.task_rows import RowSchema, TaskRows
+from sparkps.spark.data import by_key, digests, fingerprints
 from sparkps.spark.data.partitioning import count_whole_partitions, for_workers
 from sparkps.spark.run import outcome_transfer, placement, sizing
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
@@ -66,11 +70,25 @@ class Launch(NamedTuple):
     renew: Renew | None = None
     loan: LoanTerms | None = None  # if the workers are to hold the shards
     may_shrink: bool = False  # whether the caller goes on with fewer workers after a `SlotsError`
+    partition_by: tuple[str, ...] = ()  # the columns whose values choose a row's worker
+    schema: RowSchema | None = None  # of the rows that `work` gives in place of a result
 
     @property
     def is_fit(self) -> bool:
         """Whether this is a fit, which reads all its rows before any step, in any order, and can start over."""
         return self.renew is not None
+
+    @property
+    def definition(self) -> tuple[Any, ...]:
+        """What tells a `store.run` from others on the same rows."""
+        columns = self.schema and str(self.schema.arrow)
+        return self.work, self.workers, self.consistency, self.partition_by, columns
+
+    def rows_by_worker(self, data: Any, workers: int) -> Any:
+        """Return a DataFrame or an RDD with a partition for each worker."""
+        if self.partition_by:
+            return by_key.of_frame(data, workers, self.partition_by)
+        return for_workers(data, workers, "whole")
 
 
 def run(
@@ -100,7 +118,9 @@ def _one_partition_each(launcher: Launcher, data: Any, launch: Launch) -> tuple[
     if launch.workers is not None:
         require_count("num_workers", launch.workers)
     if spark is None:
-        return data, int(launch.workers or 1)
+        workers = int(launch.workers or 1)
+        is_cut_here = launch.partition_by and not isinstance(data, RunningWorkers)
+        return by_key.of_table(data, workers, launch.partition_by) if is_cut_here else data, workers
     if data is not None:
         require_spark_data(data)
     workers = int(launch.workers or sizing.workers_of_run(Slots.of(spark), data, launcher.settings))
@@ -108,7 +128,7 @@ def _one_partition_each(launcher: Launcher, data: Any, launch: Launch) -> tuple[
         return spark.sparkContext.parallelize([], workers), workers
     if launch.is_fit and count_whole_partitions(data) == workers:  # The order of its rows doesn't matter.
         return data, workers
-    return for_workers(data, workers, "whole"), workers
+    return launch.rows_by_worker(data, workers), workers
 
 
 class _Run:
@@ -175,7 +195,7 @@ class _Run:
             return launch.identity, self._serial
         data = self._data.fixed() if self._launcher.spark else self._data.given
         rows_hash = data.rows_hash if isinstance(data, RunningWorkers) else fingerprints.of_rows(data, True)
-        return launch.work, self._workers, launch.consistency, rows_hash, self._serial
+        return launch.definition, rows_hash, self._serial
 
     def _attempt(self, lost: RestartScope) -> RunRecord | Retry:
         """Make good what was lost, and run one generation."""
@@ -284,7 +304,16 @@ class _Run:
             reports = [{**outcome.report, "nanoseconds": outcome.nanoseconds} for outcome in outcomes]
             self._watch(coordinator | {"reports": reports})
         record = record_of(outcomes, statuses, self._launch.description, opened)
-        return record._replace(recoveries=self._retries.recoveries, resumed_at=min(before.steps) if before else 0)
+        resumed_at = min(before.steps) if before else 0
+        return record._replace(recoveries=self._retries.recoveries, resumed_at=resumed_at, rows=self._rows_of(job))
+
+    def _rows_of(self, job: Job) -> Any:
+        """Return the rows of a finished job: Spark's frame, or a table of those that threads have given."""
+        schema = self._launch.schema
+        if schema is None or not isinstance(job, ThreadJob):
+            return job.rows
+        batches = (batch for rank in range(self._workers) for batch in job.results[rank].rows)
+        return pa.Table.from_batches(batches, schema.arrow)
 
     def _run_workers(self, generation: str) -> _Ending:
         """Run an open generation's job for as long as it may end well, then close the generation and end the job."""
@@ -292,7 +321,10 @@ class _Run:
             try:
                 plan = self._loan.open(generation, self._run_id) if self._loan else None
                 function = self._worker_function(generation, plan)
-                job = stack.enter_context(self._launcher.started(self._data, self._workers, function, self._label()))
+                starting = self._launcher.started(
+                    self._data, self._workers, function, self._label(), self._launch.schema
+                )
+                job = stack.enter_context(starting)
                 self._await(job, generation)
                 results = self._results(job, generation)
             except BaseException:
@@ -336,23 +368,28 @@ class _Run:
             run_id=self._run_id,
             rewinds=self._start.rewinds,
             start_mode=self._start.start_mode,
+            output=self._output_plan(),
         )
 
         def as_worker(rank: int, count: int, batches: Iterator[Any]) -> Any:
             new_session = partial(MeshSession, plan) if plan else WorkerSession
             outcome = work_in_run(new_session(assignment, rank, workers, batches), work)
-            if outcome and assignment.in_spark:
-                return outcome_transfer.send(assignment, rank, outcome)
-            return outcome
+            return outcome and outcome_transfer.hand_over(assignment, rank, outcome)
 
         return as_worker
+
+    def _output_plan(self) -> OutputPlan | None:
+        if self._launch.schema is None:
+            return None
+        states = self._start.state.worker_states if self._start.state else []
+        return OutputPlan(self._launch.schema.arrow, digests.of_batch, any(MARK in state for state in states))
 
     def _results(self, job: Job, generation: str) -> dict[int, Outcome] | None:
         """Return the workers' outcomes by rank, or None unless all have finished and their outcomes have arrived."""
         if not job.wait(0) or job.error or None in job.results.values():
             return None
         if self._launcher.spark is None:
-            return job.results
+            return {rank: TaskRows().take_from(returned) for rank, returned in job.results.items()}
         try:
             return {
                 rank: outcome_transfer.receive(self._client, generation, rank, sent)

@@ -35,6 +35,7 @@ from sparkps.spark.storage.folders import folder_at
 from tests.conftest import session, stop_session
 from tests.io.test_folders import check_contract
 from tests.support import raw_tables, sparkless
+from tests.support.by_user import check_a_run_that_loses_a_worker
 from tests.support.connect_servers import connect_server
 from tests.support.guides import examples
 from tests.support.paths import TESTS
@@ -470,3 +471,7 @@ def test_a_ranker_gets_whole_groups_and_trees_measure_each_round(rows):
     assert two.summary.ndcgAt(10) > 0.95
     losses = ml.GBTRegressor(**TREES).fit(rows).evaluateEachIteration(rows)
     assert losses == sorted(set(losses), reverse=True)
+
+
+def test_a_run_by_key_gives_every_row_once_after_a_task_dies(remote, tmp_path):
+    check_a_run_that_loses_a_worker(remote, "workers", tmp_path)

@@ -4,6 +4,7 @@ import threading
 import time
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import sparkps as ps
@@ -88,6 +89,26 @@ def test_the_loop_resumes_only_the_same_model_and_code(saved, tmp_path):
     resumed = train()
     assert resumed.summary.resumedAt == 6
     np.testing.assert_equal((resumed.model, resumed.history), (calm.model, calm.history))
+
+
+def test_a_run_resumes_only_with_the_same_keys_and_gives_the_rows_of_its_earlier_steps(saved, tmp_path):
+    def work(worker, batches):
+        worker.resume()
+        while worker.step < 5:
+            yield {"step": [worker.step]}
+            worker.clock()
+
+    def run(column):
+        options = {"partition_by": column, "schema": pa.schema([("step", pa.int64())]), "checkpoint_dir": tmp_path}
+        with ps.ParameterStore() as store:
+            rows = store.run(pa.table({"a": [1], "b": [1]}), work, **options)
+            return store.last_run.resumed_at, rows["step"].to_pylist()
+
+    saved(3)
+    with pytest.raises(Ended):
+        run("a")
+    assert run("b") == (0, [0, 1, 2, 3, 4])
+    assert run("a") == (3, [0, 1, 2, 3, 4])
 
 
 def test_a_lost_shard_is_restored(saved, tmp_path, monkeypatch):
