@@ -1130,6 +1130,7 @@ class GBTClassifier(
     _GrowthParamsAccessors,
     _LeafParamsAccessors,
     _ClassifierParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -1203,6 +1204,9 @@ class GBTClassifier(
         classWeight: 'balanced', or a dict by label; it multiplies the weights of the rows.
         positiveLabel: of two classes, the one that thresholds, margins and metrics are about.
         thresholds: one for each class; the greatest probability / threshold wins.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -1269,6 +1273,8 @@ class GBTClassifier(
         classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -1326,6 +1332,8 @@ class GBTClassifier(
         classWeight: str | dict[typing.Any, float] | None = None,
         positiveLabel: str | bool | int | float | decimal.Decimal | None = None,
         thresholds: collections.abc.Sequence[float] | None = None,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -1347,6 +1355,7 @@ class GBTRanker(
     _GBTParamsAccessors,
     _GrowthParamsAccessors,
     _LeafParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -1415,6 +1424,9 @@ class GBTRanker(
         maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
         cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
         checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -1474,6 +1486,8 @@ class GBTRanker(
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -1526,6 +1540,8 @@ class GBTRanker(
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -1681,6 +1697,7 @@ class GBTRegressor(
     _GBTParamsAccessors,
     _GrowthParamsAccessors,
     _LeafParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -1751,6 +1768,9 @@ class GBTRegressor(
         maxMemoryInMB: tunes only MLlib's engine; accepted and unused. Defaults to 256.
         cacheNodeIds: tunes only MLlib's engine; accepted and unused. Defaults to False.
         checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -1814,6 +1834,8 @@ class GBTRegressor(
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -1868,6 +1890,8 @@ class GBTRegressor(
         maxMemoryInMB: int = 256,
         cacheNodeIds: bool = False,
         checkpointInterval: int = 10,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,

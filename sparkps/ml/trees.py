@@ -23,6 +23,7 @@ from sparkps.ml.signatures import document_params
 from sparkps.ml.summaries import RankingSummary
 from sparkps.ml.tree_models import BoostedModel, LeafParams, RankingModel
 from sparkps.ml.tree_params import GrowthParams
+from sparkps.ml.warm_start import WarmStart
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark.fit import Fit
 
@@ -130,7 +131,7 @@ class GBTRankingModel(_GBTRankerParams, RankingModel):
     """
 
 
-class TreeEstimator(SupervisedEstimator):
+class TreeEstimator(WarmStart, SupervisedEstimator):
     """An estimator of trees, which are the same however the rows are partitioned."""
 
     _partition_invariant = True
@@ -154,7 +155,8 @@ class _GBTEstimator(_GBTParams, TreeEstimator):
 
     def _trainer(self, spec: LabelSpec) -> TreeTrainer:
         rounds = self.getOrDefault("maxIter")
-        return TreeTrainer(spec, self._loss(), rounds, self._tree_params(spec.features), self._early_stopping())
+        trainer = TreeTrainer(spec, self._loss(), rounds, self._tree_params(spec.features), self._early_stopping())
+        return trainer.continuing(self._initial, self.getOrDefault("decay"))
 
     def _early_stopping(self) -> EarlyStopping:
         rule = replace(super()._early_stopping(), tolerance=self.getOrDefault("validationTol"))

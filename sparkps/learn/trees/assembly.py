@@ -56,10 +56,5 @@ def _simplified(grouping: Array, left_sets: Array) -> Array:
 
 def _categories(data: BinnedRows, nodes: Array) -> Categories:
     """Return the categories of each categorical feature that some node splits on."""
-    edges = data.edges
-    wide = dict(zip(data.wide.indices, data.wide.categories, strict=True))
-    categories: Categories = {}
-    for index in np.flatnonzero(edges.categorical & np.isin(edges.features, nodes["feature"])).tolist():
-        feature = int(edges.features[index])
-        categories[feature] = data.names.get(feature, wide.get(index, edges.categories(index)).tolist())
-    return categories
+    used = set(np.unique(nodes["feature"]).tolist())
+    return {feature: values for feature, values in sorted(data.categories().items()) if feature in used}

@@ -17,10 +17,12 @@ from sparkps.learn.trees import bagging, leaves, residuals
 from sparkps.learn.trees.bagging import Odds
 from sparkps.learn.trees.builder import PackedTree, RowState, TreeBuilder, TreeParams, diverged, fill_bag
 from sparkps.learn.trees.fixed_point import GRADIENT, HESSIAN
+from sparkps.learn.trees.initial import InitialForest
 from sparkps.learn.trees.label_scale import LabelScale
 from sparkps.learn.trees.leaves import Leaves
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import Loss, RowLoss
+from sparkps.learn.trees.restraint import Restraint
 
 _REPORTED_ROWS = 4096  # on each worker, for the training loss, which is only reported
 LossType = TypeVar("LossType", bound=Loss)
@@ -66,6 +68,7 @@ class Booster(ABC, Generic[LossType]):
             derivatives=hold(np.empty((loss.outputs, 2, size), np.float32) for size in sizes),
             packed=hold(np.empty(size, np.int64) for size in sizes),
             rows=hold(np.empty(size, np.uint32) for size in sizes),
+            withheld=hold(),
         )
         self._set_margins(0.0)
         self._odds: list[Odds] = []  # one for each output; none while the derivatives are out of date
@@ -76,7 +79,25 @@ class Booster(ABC, Generic[LossType]):
         else:
             self.base = np.full(loss.outputs, self.in_training_unit(loss.first_margin))
         self._set_margins(self.base[:, None])
+        for block, initial in enumerate(data.initial_margins.drain()):
+            offsets = data.targets[block].offsets
+            self._state.margins[block][:] = initial if offsets is None else initial + offsets
+        data.initial_margins.clear()
         self._loss = loss.at_first_guess(self)
+
+    def restrain(self, initial: InitialForest, is_vector: bool) -> float:
+        """Have an initial model's rows hold the trees back. Return the weight that they keep, as the user gives it."""
+        stats = self.stats
+        weight = initial.recorded_weight(self._data.digest)
+        if weight is None:
+            (odds, *_), _ = self._derive(initial.rounds)
+            weight = initial.estimated_rows(odds.scale.mean_hessian)
+            weight *= 1.0 if self._task.params.absolute_penalties else stats.mean_weight
+        if weight:
+            self._builder.restraint = Restraint(initial, self._data, weight / stats.mean_weight / stats.rows, is_vector)
+            for margins in self._state.margins:
+                self._state.withheld.append(np.zeros(margins.shape))
+        return weight
 
     def run_round(self, number: int) -> Round:
         """Grow the trees of round `number`, and add them to the margins."""
@@ -179,6 +200,9 @@ class Booster(ABC, Generic[LossType]):
         derivatives = self._state.derivatives[block]
         weights = self._state.weights[block]
         with np.errstate(over="ignore", invalid="ignore"):
+            if self._builder.restraint and not loss.scales_labels:
+                # The old rows' loss is taken to be quadratic. A loss of residuals has seen the withheld steps already.
+                derivatives[:, GRADIENT] += derivatives[:, HESSIAN] * self._state.withheld[block]
             if len(weights):
                 derivatives *= weights
             if loss.hessian_factor != 1:
@@ -187,10 +211,15 @@ class Booster(ABC, Generic[LossType]):
 
     def _residuals(self) -> Iterator[Array]:
         """Yield each block's float32 residuals. They overwrite the gradients, which must be packed or out of date."""
-        for targets, margins, own in zip(self._data.targets, self._state.margins, self._state.derivatives, strict=True):
+        for block, (targets, own) in enumerate(zip(self._data.targets, self._state.derivatives, strict=True)):
             with self._worker.phase("gradients"), np.errstate(over="ignore"):
-                np.subtract(targets.labels, margins[0], out=own[0, GRADIENT], casting="same_kind")
+                np.subtract(targets.labels, self._unrestrained(block)[0], out=own[0, GRADIENT], casting="same_kind")
             yield own[0, GRADIENT]
+
+    def _unrestrained(self, block: int) -> Array:
+        """Return a block's margins with any withheld steps added."""
+        margins = self._state.margins[block]
+        return margins + self._state.withheld[block] if self._builder.restraint else margins
 
     def _quantiles(self, spans: Array, alpha: float) -> Array:
         state = self._state
@@ -212,7 +241,8 @@ class RowBooster(Booster[RowLoss]):
     def _derive_block(self, loss: RowLoss, block: int) -> list[list[Array]]:
         targets = self._data.targets[block]
         margins = self._state.margins[block]
-        loss.derivatives(margins, targets.labels, self._state.derivatives[block])
+        learning = self._unrestrained(block) if loss.scales_labels else margins
+        loss.derivatives(learning, targets.labels, self._state.derivatives[block])
         sums = [self._loss_sums(_scored(margins, targets.labels, self._state.weights[block], self._reported[block]))]
         if self.stats.validation_rows and not self._metric:
             sums.append(self._loss_sums(_held_out(margins, targets)))

@@ -23,10 +23,12 @@ from sparkps.learn.trees.leaves import Blocks, Leaves
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import Loss, TrainingRows
 from sparkps.learn.trees.owned_features import OwnedFeatures
+from sparkps.learn.trees.restraint import Restraint
 from sparkps.learn.trees.split_records import SplitParams
 
 _WEIGHT_UNITS = 1024  # in the mean weight
 # A tree's nodes, as bytes, its `Tree.routes`, and the grouping of each of its `grouped_features`.
+# Under a `Restraint`, the steps that its nodes have withheld come last.
 PackedTree = tuple[Array, ...]
 
 
@@ -82,6 +84,7 @@ class RowState(NamedTuple):
     derivatives: Blocks  # (outputs, 2, rows), weighted
     packed: Blocks  # one output's derivatives, in fixed point
     rows: Blocks  # the rows' numbers, in which each node is a span
+    withheld: Blocks  # (outputs, rows): the sums of the steps that a `Restraint` has withheld; empty without one
 
 
 class TreeBuilder:
@@ -103,6 +106,7 @@ class TreeBuilder:
         self._data = data
         self._state = state
         self._loss = loss
+        self.restraint: Restraint | None = None
         self._params = params
         self._label_scale = label_scale
         self._limits = limits.choose(data.stats, params.l2, params.min_hessian, loss.row_hessian)
@@ -144,20 +148,38 @@ class TreeBuilder:
             raise diverged(number)
         nodes["cover"] = hessians
         nodes["value"][is_leaf] = self._constrained(nodes, new_leaves, values) * self._params.step_size
+        others = [groupings[feature] for feature in grouped_features(self._data, nodes)]
+        withheld = None
+        if self.restraint:
+            withheld = nodes["value"].copy()
+            taken = self.restraint.take(nodes, routes, groupings, gradients, split_params)
+            nodes["value"][is_leaf] = self._constrained(nodes, new_leaves, taken)
+            withheld -= nodes["value"]
+            others.append(withheld)
         with self._worker.phase("partition"):
-            self._grower.add_tree(nodes, routes, spans, state.rows, (own[output] for own in state.margins))
-        return nodes.view(np.uint8), routes, *(groupings[feature] for feature in grouped_features(self._data, nodes))
+            self._add(output, nodes, routes, spans, withheld)
+        return nodes.view(np.uint8), routes, *others
 
     def replay(self, output: int, tree: PackedTree) -> None:
         """Add a tree of earlier workers to the margins."""
         state = self._state
         packed_nodes, routes, *groupings = tree
         nodes = packed_nodes.view(NODE)
+        withheld = groupings.pop() if self.restraint else None
         self._grouper.write(dict(zip(grouped_features(self._data, nodes), groupings, strict=True)))
         for rows in state.rows:
             rows[:] = np.arange(len(rows))
         none_in_bag = np.zeros((len(state.rows), len(nodes), 2), np.int64)
-        self._grower.add_tree(nodes, routes, none_in_bag, state.rows, (own[output] for own in state.margins))
+        self._add(output, nodes, routes, none_in_bag, withheld)
+
+    def _add(self, output: int, nodes: Array, routes: Array, spans: Array, withheld: Array | None) -> None:
+        """Add a tree's values to the margins, and any steps that it has withheld to the rows' sums of those."""
+        state = self._state
+        values = nodes["value"].copy()
+        for block, reached in enumerate(self._grower.leaves_reached(nodes, routes, spans, state.rows)):
+            leaves.add_values(reached, values, state.margins[block][output])
+            if withheld is not None:
+                leaves.add_values(reached, np.array(withheld), state.withheld[block][output])
 
     def _room_for_weights(self) -> Blocks | None:
         """Return an array for each block, if histograms are to count weight in place of rows."""

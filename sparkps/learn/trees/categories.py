@@ -14,6 +14,7 @@ from sparkps.client.worker import Worker
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels.keys import KeyIndex, resized
+from sparkps.learn.data.chunks import slices_of
 from sparkps.learn.data.decoding import text_keys
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.trees import frequent
@@ -190,6 +191,27 @@ def take_out_wide(
         return _with_missing(chunk, np.array(features))
 
     return held.chunks.map(without_wide), wide
+
+
+def count_codes(worker: Worker, held: HeldRows, edges: Edges, wide: WideFeatures) -> dict[int, Array]:
+    """Return the number of all workers' training rows with each code of each categorical feature, and then with NaN.
+
+    The wide features must have been taken out.
+    """
+    narrow = [index for index in np.flatnonzero(edges.categorical).tolist() if index not in wide.indices]
+    categories = [*map(edges.categories, narrow), *wide.categories]
+    if not categories:
+        return {}
+    counts = [np.zeros(len(own) + 2, np.int64) for own in categories]
+    for number, (chunk, training) in enumerate(held.with_masks()):
+        columns = zip(_columns_of(chunk, edges.features[narrow]), categories, strict=False)
+        codes = [np.nan_to_num(number_codes(values, own), nan=len(own) + 1) for values, own in columns]
+        codes += list(wide.codes[number]) if wide.indices else []
+        for own_counts, own_codes in zip(counts, codes, strict=True):
+            own_counts += np.bincount(own_codes[training].astype(np.int64), minlength=len(own_counts))
+    totals = worker.all_reduce(np.concatenate(counts))
+    features = edges.features[narrow + wide.indices].tolist()
+    return {feature: totals[at] for feature, at in zip(features, slices_of(list(map(len, counts))), strict=True)}
 
 
 def _count_numbers(chunks: Iterable[tuple[Rows, Array]], features: Array) -> list[tuple[Array, Array]]:

@@ -1,7 +1,8 @@
 """Trained trees, and their predictions."""
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,13 @@ import pyarrow as pa
 from sparkps.jit import Array
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.one_row import RowFeatures
+from sparkps.learn.data.reader import Chunk
 from sparkps.learn.row_predictions import RowMargins
 from sparkps.learn.scorer import Scorer
 from sparkps.learn.trees import shap, traversal
 from sparkps.learn.trees.inputs import Categories, ForestInputs, TermsByFeature
 from sparkps.learn.trees.losses import IDENTITY, LINKS, LinkFunction
+from sparkps.learn.trees.seen import Seen
 from sparkps.learn.trees.traversal import FlatNodes
 
 if TYPE_CHECKING:
@@ -67,7 +70,9 @@ class Forest(Scorer):
         link: LinkFunction = IDENTITY,
         groupings: Sequence[Array] = (),
         terms: TermsByFeature | None = None,
+        seen: Seen | None = None,
     ) -> None:
+        self.seen = seen
         self.nodes = nodes
         self.base = base
         self.categories = categories
@@ -79,7 +84,19 @@ class Forest(Scorer):
         self.terms = {feature: terms[feature] for feature in self.used.tolist() if feature in terms} if terms else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.nodes, self.base, self.categories, self.link, self.groupings, self.terms)
+        return Forest, (self.nodes, self.base, self.categories, self.link, self.groupings, self.terms, self.seen)
+
+    def with_seen(self, seen: Seen | None) -> "Forest":
+        """Return the same trees with another record of their training rows."""
+        return Forest(self.nodes, self.base, self.categories, self.link, self.groupings, self.terms, seen)
+
+    def for_serving(self) -> "Forest":
+        """Return the forest without the keys of the categories that it has seen."""
+        return self.with_seen(replace(self.seen, categories={})) if self.seen and self.seen.categories else self
+
+    def lean(self) -> "Forest":
+        """Return just what scoring needs."""
+        return self.for_serving()
 
     def with_nodes(self, nodes: Array, base: Array) -> "Forest":
         """Return a forest without a link, of some of these trees or of other values. Its trees count from 0."""
@@ -103,8 +120,15 @@ class Forest(Scorer):
 
     def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
         """Return the sums of the rows' leaves and the base."""
-        margins = np.tile(self.base, (batch.num_rows, 1))
-        for first, matrix in self.inputs.matrices(batch, features, self.outputs):
+        return self._summed(batch.num_rows, self.inputs.matrices(batch, features, self.outputs))
+
+    def chunk_margins(self, chunk: Chunk, features: Features) -> Array:
+        """Return the `margins` of rows that have been read already."""
+        return self._summed(chunk.numbers.size, self.inputs.chunk_matrices(chunk, features, self.outputs))
+
+    def _summed(self, rows: int, matrices: Iterable[tuple[int, Array]]) -> Array:
+        margins = np.tile(self.base, (rows, 1))
+        for first, matrix in matrices:
             traversal.add_margins(self._flat_nodes, matrix, margins[first : first + len(matrix)])
         return margins
 
@@ -165,6 +189,9 @@ class Forest(Scorer):
         if self.terms:
             columns_of_terms, terms = zip(*self.terms.values(), strict=True)
             tables[_TERMS] = pa.table({"feature": list(self.terms), "column": columns_of_terms, "term": terms})
+        if self.seen:
+            seen_fields, seen_tables = self.seen.to_tables()
+            return fields | seen_fields, tables | seen_tables
         return fields, tables
 
     @classmethod
@@ -185,7 +212,8 @@ class Forest(Scorer):
         groupings = [np.frombuffer(bits, np.uint8) for bits in saved]
         listed = tables[_TERMS].to_pylist() if _TERMS in tables else []
         terms = {row["feature"]: (row["column"], row["term"]) for row in listed}
-        return cls(nodes, np.array(fields["base"], np.float64), categories, link, groupings, terms)
+        base = np.array(fields["base"], np.float64)
+        return cls(nodes, base, categories, link, groupings, terms, Seen.from_tables(fields, tables))
 
     @cached_property
     def _flat_nodes(self) -> FlatNodes:

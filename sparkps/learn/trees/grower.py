@@ -5,7 +5,7 @@ its rows' numbers, which splits reorder in place. A node's rows are then a *span
 takes one pass over the blocks.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -94,18 +94,17 @@ class Grower:
         nodes, inner = tree.in_level_order(self._order.final_splits(tree))
         return self._assemble(tree.splits["total"][0], inner, tree.splits.take(nodes[inner]), spans.take(nodes, 1))
 
-    def add_tree(self, nodes: Array, routes: Array, spans: Array, rows: Blocks, margins: Iterable[Array]) -> None:
-        """Add a tree's values to the margins of all `rows`.
+    def leaves_reached(self, nodes: Array, routes: Array, spans: Array, rows: Blocks) -> Iterator[Array]:
+        """Yield the leaf of each of a block's `rows`, in an array that the next block overwrites.
 
         `spans` are the nodes' in-bag rows, which come first. All that follow are still to be sent down the tree.
         """
-        values = nodes["value"].copy()
         is_leaf = nodes["feature"] < 0
         (parents,) = (~is_leaf).nonzero()
         splits = np.zeros(len(parents), SPLIT)
         splits["feature_index"] = self._mapper.features.searchsorted(nodes["feature"][parents])
         splits["route"] = routes
-        for cells, own_rows, own_spans, own_margins in zip(self._cells, rows, spans, margins, strict=True):
+        for cells, own_rows, own_spans in zip(self._cells, rows, spans, strict=True):
             # Small numbers stay in the cache.
             reached = self._spare.view(np.min_scalar_type(len(nodes) - 1))[: len(own_rows)]
             others = own_rows[own_spans[0, 1] :]
@@ -115,7 +114,7 @@ class Grower:
                 if len(others):
                     leaves.mark(others, self._send_down(cells, others, splits, parents), is_leaf, reached)
                 leaves.mark(own_rows, own_spans, is_leaf, reached)
-            leaves.add_values(reached, values, own_margins)
+            yield reached
 
     def _pass(
         self,

@@ -13,7 +13,7 @@ from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.data.decoding import text_keys
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.one_row import RowFeatures
-from sparkps.learn.data.reader import read_chunk
+from sparkps.learn.data.reader import Chunk, read_chunk
 from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.trees import codes
 
@@ -45,9 +45,12 @@ class ForestInputs:
 
     def matrices(self, batch: pa.RecordBatch, features: Features, outputs: int) -> Iterator[tuple[int, Array]]:
         """Yield the first row of each block of a batch, and its matrix."""
-        if not batch.num_rows:
-            return
-        chunk = read_chunk(batch, features, self._dtype.type)
+        if batch.num_rows:
+            yield from self.chunk_matrices(read_chunk(batch, features, self._dtype.type), features, outputs)
+
+    def chunk_matrices(self, chunk: Chunk, features: Features, outputs: int) -> Iterator[tuple[int, Array]]:
+        """Yield the `matrices` of rows that have been read already."""
+        size = chunk.numbers.size
         width = max(1, len(self.used))
         step = max(16, _BLOCK_CELLS // (width * outputs))
         scattered = []  # rows, and what `_scatter` takes for their columns
@@ -59,8 +62,8 @@ class ForestInputs:
             terms = chunk.terms[position]
             rows = terms.keyed(columns[index.find(text_keys(terms.names, 0))])
             scattered.append((rows, rows.keys))
-        for first in range(0, batch.num_rows, step):
-            matrix = np.zeros((min(step, batch.num_rows - first), width), self._dtype)
+        for first in range(0, size, step):
+            matrix = np.zeros((min(step, size - first), width), self._dtype)
             if features.vector is None:
                 matrix[:, : len(self._plain)] = chunk.matrix[first : first + step].take(self._plain, axis=1)
             for rows, columns in scattered:

@@ -43,8 +43,8 @@ class LabelScale(NamedTuple):
             raise DataError(f"column {label!r} has labels whose differences are beyond float64; scale it down")
 
 
-def scale_labels(worker: Worker, blocks: SpillList[Targets], label: str) -> LabelScale:
-    """Agree on a scale with the other workers, and divide the labels by it in place.
+def scale_labels(worker: Worker, blocks: SpillList[Targets], margins: SpillList[Array], label: str) -> LabelScale:
+    """Agree on a scale with the other workers, and divide the labels and any initial `margins` by it in place.
 
     The loss depends on the residuals alone, so any offsets are moved into the labels first.
     """
@@ -58,11 +58,14 @@ def scale_labels(worker: Worker, blocks: SpillList[Targets], label: str) -> Labe
                     f"column {label!r} differs from its offsets by more than float64 holds; scale both down"
                 )
     own = np.max([_extremes(targets) for targets in blocks], axis=0)
+    own[0] = max([own[0], *(np.abs(block).max(initial=0) for block in margins)])
     largest, negated_least, greatest = worker.combine(_greatest, [own])[0]
     _, largest_exponent = np.frexp(largest)
     exponent = int(largest_exponent) - _LABEL_BITS
     for targets in blocks:
         np.ldexp(targets.labels, -exponent, out=targets.labels)
+    for block in margins:
+        np.ldexp(block, -exponent, out=block)
     nearest = np.clip(0.0, -negated_least, greatest)
     return LabelScale(exponent, float(np.ldexp(nearest, -exponent)))
 

@@ -29,11 +29,13 @@ from sparkps.learn.trees.categories import (
     WideFeatures,
     agree_on_strings,
     bits_of,
+    count_codes,
     take_out_wide,
     without_nulls,
 )
 from sparkps.learn.trees.edges import Binning, Edges
-from sparkps.learn.trees.inputs import TermsByFeature
+from sparkps.learn.trees.forest import Forest
+from sparkps.learn.trees.inputs import Categories, TermsByFeature
 from sparkps.learn.trees.sampling import HeldRows
 from sparkps.learn.trees.vocabulary import Vocabulary
 
@@ -57,10 +59,28 @@ class BinnedRows(NamedTuple):
     stats: DatasetStats  # Its width counts the terms too.
     terms: TermsByFeature
     without_nulls: list[int]  # as `categories.without_nulls` finds them
+    digest: int  # of all workers' training rows, in any order
+    initial_margins: SpillList[Array]  # (outputs, rows), if the fit continues from a forest
+    code_counts: dict[int, Array]  # in such a fit, what `count_codes` gives
+
+    def categories(self) -> Categories:
+        """Return the categories of each categorical feature. That of strings is listed even if it has no bins."""
+        edges = self.edges
+        wide = dict(zip(self.wide.indices, self.wide.categories, strict=True))
+        categories: Categories = dict(self.names)
+        for index in np.flatnonzero(edges.categorical).tolist():
+            if (feature := int(edges.features[index])) not in categories:
+                categories[feature] = wide.get(index, edges.categories(index)).tolist()
+        return categories
 
 
 def load(
-    worker: Worker, source: Iterable[pa.RecordBatch], spec: LabelSpec, max_bins: int, subsampled: bool
+    worker: Worker,
+    source: Iterable[pa.RecordBatch],
+    spec: LabelSpec,
+    max_bins: int,
+    subsampled: bool,
+    initial: Forest | None = None,
 ) -> BinnedRows:
     """Read and bin this worker's rows. `subsampled` says that trees will choose rows by their hashes."""
     features = spec.features
@@ -68,13 +88,14 @@ def load(
     memory = worker.memory
     reader = TrainingReader(worker, spec)
     vocabulary = Vocabulary(worker, features)
-    decoder = _Decoder(features, vocabulary, memory.hold())
+    decoder = _Decoder(features, vocabulary, memory, initial)
     with worker.phase("load"):
         chunks = memory.hold(map(decoder.decode, reader.read(source)))
     targets, stats = reader.finish(sum(decoder.entries))
     hashes = memory.hold(map(Targets.mixed_into, targets, decoder.hashes.drain()))
     with worker.phase("binning"):
         held = HeldRows(chunks, hashes, targets)
+        digest = _digest(worker, held)
         rows = sum(int(own.training.sum()) for own in targets)
         census = Census(rows, stats.rows, max_bins - 1)
         names = agree_on_strings(worker, held, decoder.dictionaries, census) if features.text else {}
@@ -91,6 +112,7 @@ def load(
         edges = sampling.agree_on_edges(worker, held, counts.lowest, repeated, stats, binning)
         never_null = without_nulls(worker, held, edges, census)
         chunks, wide = take_out_wide(worker, held, edges, names, census)
+        code_counts = count_codes(worker, held._replace(chunks=chunks), edges, wide) if initial else {}
         if subsampled:
             frequent.tell_repeats_apart(worker, hashes, targets, repeated, counts.counts_of(repeated))
         elif not (spec.validation or spec.group):
@@ -101,7 +123,39 @@ def load(
         else:
             mapper = mapper_of(*edges)
         blocks = _in_blocks(memory, HeldRows(chunks, hashes, targets), wide, entries, mapper, stats)
-        return BinnedRows(*blocks, mapper, edges, names, stats, vocabulary.terms, never_null)
+        margins = _margins_in_blocks(decoder.margins, blocks[3], initial.outputs, memory) if initial else memory.hold()
+        return BinnedRows(
+            *blocks, mapper, edges, names, stats, vocabulary.terms, never_null, digest, margins, code_counts
+        )
+
+
+def _digest(worker: Worker, held: HeldRows) -> int:
+    """Return the sum of 31 bits of each training row's hash."""
+    total = 0
+    for hashes, targets in zip(held.hashes, held.targets, strict=True):
+        bits = hashes >> np.uint64(33)
+        total += int((bits if targets.validation is None else bits[targets.training]).sum())
+    return int(worker.all_reduce(total))
+
+
+def _margins_in_blocks(
+    margins: SpillList[Array], blocks: SpillList[Targets], outputs: int, memory: RowMemory
+) -> SpillList[Array]:
+    """Empty the chunks' margins, (rows, outputs), into an array of shape (outputs, rows) for each block."""
+    chunks = margins.drain()
+
+    def block_of(targets: Targets) -> Array:
+        block = np.empty((outputs, len(targets.labels)))
+        first = 0
+        while first < block.shape[1]:
+            chunk = next(chunks)
+            block[:, first : first + len(chunk)] = chunk.T
+            first += len(chunk)
+        return block
+
+    joined = memory.hold(map(block_of, blocks))
+    margins.clear()
+    return joined
 
 
 def _in_blocks(
@@ -137,18 +191,23 @@ def _in_blocks(
 
 
 class _Decoder:
-    """Turns chunks into rows, and collects the rows' hashes and the strings' dictionaries."""
+    """Turns chunks into rows, and collects the rows' hashes, the strings' dictionaries and any initial margins."""
 
-    def __init__(self, features: Features, vocabulary: Vocabulary, hashes: SpillList[Array]) -> None:
+    def __init__(self, features: Features, vocabulary: Vocabulary, memory: RowMemory, initial: Forest | None) -> None:
+        self._features = features
+        self._initial = initial
         self._vocabulary = vocabulary
         self.dictionaries = {feature: Dictionary() for feature in features.text}
         self.entries: list[int] = []  # the most that each chunk needs
-        self.hashes = hashes
+        self.hashes: SpillList[Array] = memory.hold()
+        self.margins: SpillList[Array] = memory.hold()
         self._is_raw = features.vector is None
 
     def decode(self, read: TrainingChunk) -> Rows:
         """Return a chunk's rows. A string's cell has the bits of its local code, until `agree_on_strings`."""
         chunk, label_hashes = read
+        if self._initial:
+            self.margins.append(self._initial.chunk_margins(chunk, self._features))
         if self._is_raw:
             self.hashes.append(self._write_local_codes(chunk, self._vocabulary.add(chunk, label_hashes)))
             rows = chunk.numbers

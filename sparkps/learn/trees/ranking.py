@@ -41,6 +41,11 @@ class LambdaRank(Loss):
     groups: int = 0  # that have an order to learn
 
     @property
+    def target(self) -> str:
+        """The order of a group's rows."""
+        return "order"
+
+    @property
     def row_hessian(self) -> float:
         """1, or less for few groups. A group's hessians sum to about 1, however many rows it has."""
         return min(1.0, _GROUP_FRACTION * self.groups)

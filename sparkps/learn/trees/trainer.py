@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from sparkps.client.store import Store
@@ -21,15 +22,18 @@ from sparkps.learn.metrics import METRICS
 from sparkps.learn.predictor import Predictor
 from sparkps.learn.resume_log import ResumeLog
 from sparkps.learn.trainer import Resources, Training
-from sparkps.learn.trees import assembly, loading, warm_up
+from sparkps.learn.trees import assembly, joining, loading, warm_up
 from sparkps.learn.trees.booster import Booster, Round, RowBooster, Task
 from sparkps.learn.trees.builder import PackedTree, TreeParams
+from sparkps.learn.trees.initial import InitialForest, matched
 from sparkps.learn.trees.label_scale import LabelScale, scale_labels
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.losses import Loss, RowLoss
 from sparkps.learn.trees.ranking import LambdaRank, RankingBooster, with_whole_groups
+from sparkps.learn.trees.seen import Seen, category_keys
 
 _MAX_ROWS = 2**31
+_MAX_WEIGHT = 1e300  # that a model records, so that sums stay finite
 History = dict[str, list[float]]
 
 
@@ -50,6 +54,16 @@ class TreeTrainer:
     params: TreeParams
     stopping: EarlyStopping
     threads: int = 1
+    initial: InitialForest | None = None
+
+    def continuing(self, model: Predictor | None, decay: float) -> "TreeTrainer":
+        """Return the trainer that adds its rounds to those of a model, if one is given."""
+        if model is None:
+            return self
+        spec, initial = matched(model, decay, self.label_spec, self.loss)
+        initial.require_obeys(self.params.constraints, spec.features)
+        loss = replace(self.loss, first_margin=float(initial.forest.base[0]))  # The rows needn't give one.
+        return replace(self, label_spec=spec, loss=loss, initial=initial)
 
     def start(self, store: Store, resources: Resources) -> Training:
         """Return the fit. It declares no table, since histograms last for one level and travel in collectives."""
@@ -62,10 +76,16 @@ class TreeTrainer:
         """Train on this worker's rows. Only worker 0 returns the result."""
         worker.resume()
         data = self._load(worker, source)
-        scale = scale_labels(worker, data.targets, self.label_spec.label) if self.loss.scales_labels else LabelScale()
+        scale = LabelScale()
+        if self.loss.scales_labels:
+            scale = scale_labels(worker, data.targets, data.initial_margins, self.label_spec.label)
         booster = self._booster(worker, data, scale)
+        is_vector = self.label_spec.features.vector is not None
+        earlier_weight = booster.restrain(self.initial, is_vector) if self.initial else 0.0
         trees, history = self._boost(worker, booster, scale)
         nodes = assembly.nodes_of(trees)
+        if earlier_weight:
+            trees = [tree[:-1] for tree in trees]  # without their withheld steps
         scale.restore_model(nodes, booster.base, 2 * self.loss.gradient_power, self.label_spec.label)
         if self.params.absolute_penalties:  # Gains and covers then count in the user's own weights too.
             nodes["gain"] *= data.stats.mean_weight
@@ -74,16 +94,31 @@ class TreeTrainer:
             return None
         features = replace(self.label_spec.features, width=data.stats.width - len(data.terms))
         forest = assembly.forest_of(data, features, trees, nodes, booster.base, self.loss.link)
+        if self.initial:
+            forest = joining.joined(self.initial.forest, forest, data.stats.width - len(data.terms))
+        forest = forest.with_seen(self._seen(data, earlier_weight, has_learned=bool(trees)))
         return Boosted(Predictor(features, data.stats.classes, forest), history)
 
     def collect(self, store: Store, results: list[Boosted]) -> Boosted:
         """Return worker 0's result."""
         return results[0]
 
+    def _seen(self, data: BinnedRows, earlier_weight: float, has_learned: bool) -> Seen | None:
+        """Return the new forest's record of its rows. Those from which no tree has learned don't count."""
+        if not has_learned:
+            return self.initial.forest.seen if self.initial else None
+        known = self.initial.known_categories if self.initial else {}
+        for feature, categories in data.categories().items():
+            known[feature] = np.union1d(known.get(feature, np.empty(0, np.int64)), category_keys(categories))
+        weight = min(data.stats.rows * data.stats.mean_weight, _MAX_WEIGHT)
+        return Seen(min(earlier_weight, _MAX_WEIGHT), weight, data.digest, self.loss.target, known)
+
     def _load(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> BinnedRows:
         if self.label_spec.group:
             source = with_whole_groups(source)
-        data = loading.load(worker, source, self.label_spec, self.params.max_bins, self.params.row_fraction < 1)
+        params = self.params
+        initial = self.initial.forest if self.initial else None
+        data = loading.load(worker, source, self.label_spec, params.max_bins, params.row_fraction < 1, initial)
         if data.stats.rows > _MAX_ROWS:
             raise LimitError(f"trees train on at most {_MAX_ROWS:,} rows, not {data.stats.rows:,}; sample the rows")
         for targets in data.targets:
@@ -112,8 +147,9 @@ class TreeTrainer:
         best = BestRound(rule, scale.scaled(self.loss.tolerance_floor, power))
         history: History = {"loss": []}
         trees: list[PackedTree] = []
+        earlier = self.initial.rounds if self.initial else 0
         for number in range(1, self.rounds + 1):
-            new_trees, training, validation = _run_or_replay(worker, booster, log, number)
+            new_trees, training, validation = _run_or_replay(worker, booster, log, earlier + number)
             trees += new_trees
             history["loss"].append(scale.restored(training, loss_power))
             worker.report(done=number, total=self.rounds, loss=history["loss"][-1], rows=number * booster.size)

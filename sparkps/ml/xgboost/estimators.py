@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -26,8 +26,10 @@ from sparkps.ml.params import Option
 from sparkps.ml.signatures import document_params
 from sparkps.ml.tree_params import GrowthParams
 from sparkps.ml.trees import MAX_CLASSES, RankingEstimator, TreeEstimator
-from sparkps.ml.xgboost.models import SparkXGBClassifierModel, SparkXGBRankerModel, SparkXGBRegressorModel
+from sparkps.ml.xgboost.models import BoosterView, SparkXGBClassifierModel, SparkXGBRankerModel, SparkXGBRegressorModel
 from sparkps.ml.xgboost.params import XGBClassifierParams, XGBParams, XGBRankerParams, XGBRegressorParams
+
+Self = TypeVar("Self", bound="_XGBEstimator")
 
 _GROWTH = {  # XGBoost's names for the Params of our own estimators that mean the same
     "learning_rate": "stepSize",
@@ -74,6 +76,13 @@ class _Growth(GrowthParams):
 
 
 class _XGBEstimator(XGBParams, TreeEstimator):
+    def setParams(self: Self, **params: Any) -> Self:
+        """Set Params by XGBoost's names or by ours, and return this object. None unsets one."""
+        for name in ("xgb_model", "initialModel"):
+            if isinstance(params.get(name), BoosterView):
+                params[name] = params[name].model
+        return super().setParams(**params)
+
     def _loss(self) -> Loss:
         """Return the objective as one of our losses, with XGBoost's hessians."""
         raise NotImplementedError
@@ -97,7 +106,8 @@ class _XGBEstimator(XGBParams, TreeEstimator):
             loss = replace(loss, first_margin=0.0)
         elif get("base_score") is not None:
             loss = replace(loss, first_margin=self._margin_of(get("base_score")))
-        return TreeTrainer(spec, loss, get("n_estimators"), self._tree_params(spec.features), self._early_stopping())
+        trainer = TreeTrainer(spec, loss, get("n_estimators"), self._tree_params(spec.features), self._early_stopping())
+        return trainer.continuing(self._initial, get("decay"))
 
     def _fit(self, dataset: DataFrame) -> Any:
         model = super()._fit(dataset)

@@ -33,6 +33,7 @@ _ALIASES = {
     "base_margin_col": "offsetCol",
     "early_stopping_rounds": "earlyStoppingRounds",
     "qid_col": "groupCol",
+    "xgb_model": "initialModel",
     "lambdarank_num_pair_per_sample": "truncationLevel",
 }
 _WITHOUT_EFFECT = {  # They only say how XGBoost runs.
@@ -52,7 +53,6 @@ _ONLY_AT: dict[str, tuple[Any, ...]] = {  # These would change the result at any
     "iteration_range": (),
     "max_cat_threshold": (),
     "max_cat_to_onehot": (),
-    "xgb_model": (),
 }
 
 

@@ -137,7 +137,7 @@ def test_a_model_without_a_link_saves_no_word_of_one(tmp_path):
     predictor, _ = fit(GBTRegressor(maxIter=1), *counts())
     description = save(predictor, tmp_path)
     assert description["requires"] == []
-    assert list(description["scorer"]) == ["base", "categories", "numericCategories"]
+    assert list(description["scorer"]) == ["base", "categories", "numericCategories", "seen"]
 
 
 @pytest.mark.usefixtures("toy_loss")

@@ -58,6 +58,14 @@ def test_trees_stop_early_at_the_same_round(exchanges):
     assert disturbed == [calm] * len(disturbed)
 
 
+def test_trees_that_continue_from_a_model_go_on_bit_for_bit(exchanges):
+    first, _ = fit(GBTClassifier(maxIter=2), RAW[:400].drop(columns="d"), Y[:400])
+    estimator = GBTClassifier(maxIter=4, initialModel=GBTClassifier.model_class.from_predictor(first, "first"))
+    rows = RAW[400:], Y[400:]
+    calm, *disturbed = everywhere(exchanges, lambda: fit(estimator, *rows, workers=2)[0].margins(RAW), 3)
+    np.testing.assert_equal(disturbed, [calm] * len(disturbed))
+
+
 def test_word_vectors_go_on_bit_for_bit(exchanges):
     words = np.random.default_rng(0).integers(30, size=(200, 6)).astype(str).tolist()
     trainer = Word2Vec(inputCol="words", vectorSize=8, maxIter=2)._trainer()

@@ -94,6 +94,11 @@ class Loss(ABC):
         return 1
 
     @property
+    def target(self) -> str:
+        """What the loss learns of the label, in words. Saved models hold it, so it must never change."""
+        return "mean"
+
+    @property
     def row_hessian(self) -> float:
         """A row's usual hessian in a regression, by which the default penalty and limits are scaled."""
         return 1.0

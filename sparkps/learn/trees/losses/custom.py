@@ -32,6 +32,11 @@ class Custom(RowLoss):
         return self.built_in.link
 
     @property
+    def target(self) -> str:
+        """Whatever the function's minimum is."""
+        return "minimum of a custom loss"
+
+    @property
     def outputs(self) -> int:
         """The built-in loss's number of margins."""
         return self.built_in.outputs

@@ -73,6 +73,8 @@ class Tweedie(RowLoss):
         power = self.power
         observed = rows.mean_of(lambda offsets, labels: labels * elementary.exp((1 - power) * offsets[0]))
         expected = rows.mean_of(lambda offsets, labels: elementary.exp((2 - power) * offsets[0]))
+        if not observed and self.first_margin is not None:  # An initial model says what these rows can't.
+            observed = expected * float(elementary.exp(self.first_margin))
         if not 0 < observed < np.inf:
             cause = "too large; scale it down" if observed else "0 in every row, so it has no logarithm to learn"
             raise DataError(f"column {rows.label!r} is {cause}")

@@ -70,6 +70,11 @@ class Quantile(RowLoss):
         """Return the loss for `quantileAlpha`."""
         return cls(get("quantileAlpha"))
 
+    @property
+    def target(self) -> str:
+        """The quantile."""
+        return f"quantile {self.alpha:g}"
+
     def first_guess(self, rows: TrainingRows) -> Array:
         """Return the labels' quantile."""
         quantile = rows.nearest_label
@@ -143,6 +148,11 @@ class Huber(Quantile):
     def from_params(cls, get: ParamGetter) -> "Huber":
         """Return the loss for `huberDelta`."""
         return cls(delta=get("huberDelta"), measuring_delta=get("huberDelta") or 0.0)
+
+    @property
+    def target(self) -> str:
+        """The mean, but for outliers."""
+        return "robust mean"
 
     def for_rows(self, rows: TrainingRows) -> "Huber":
         """Return the loss with its delta in the unit of training."""
