@@ -58,6 +58,11 @@ class Union:
         indices += [index.add(keys).astype(np.uint32) for keys in lists[1:]]
         return index.keys.astype(np.result_type(*{keys.dtype for keys in lists})), Union(index.size, indices)
 
+    @staticmethod
+    def of_one(keys: Array) -> tuple[Array, "Union"]:
+        """Return what `of` does for one list without repeats, with no hashing."""
+        return keys, Union(len(keys), [slice(len(keys))])
+
     def reordered(self, order: Array) -> "Union":
         """Return the union whose distinct keys are `keys[order]`."""
         places = np.empty(self.size, np.uint32)

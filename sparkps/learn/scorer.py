@@ -72,14 +72,11 @@ class Scorer:
         raise NotImplementedError
 
     @classmethod
-    def from_parts(cls, fields: dict[str, Any], parts: PartFiles) -> "Scorer":
-        """Return the scorer that has these fields and reads these part files, if its kind can."""
-        raise ValueError(f"a model of the kind {cls.kind!r} has no part files")
-
-    @classmethod
     def from_data(cls, data: ModelData) -> "Scorer":
         """Return the saved scorer. Whoever loads it puts the `Predictor` around it."""
-        return cls.from_parts(data.fields, data.parts) if data.parts else cls.from_tables(data.fields, data.tables)
+        if data.parts:
+            raise ValueError(f"a model of the kind {cls.kind!r} has no part files")
+        return cls.from_tables(data.fields, data.tables)
 
 
 class _ScorerWithOffset(Scorer):

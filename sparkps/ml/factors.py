@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from pyspark.ml.linalg import Matrix, Vector
 
+from sparkps.errors import require
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.linear.descent import Descent
@@ -108,7 +109,10 @@ class _FMEstimator(_FMParams, SolverEstimator):
         objective = Objective(
             l2, l1_fraction=0.0, standardize=False, fit_intercept=get("fitIntercept"), factors=factors
         )
-        return LinearTrainer(spec, self._solver(), objective, get("seed"), stopping=self._early_stopping())
+        if self._initial is not None:
+            size = self._initial.scorer.rows.width - 1
+            require(size == factors.size, f"the initial model has factorSize={size}, and so must this fit")
+        return self._linear_trainer(spec, objective)
 
 
 @document_params()

@@ -19,7 +19,7 @@ from sparkps.ml.converters import choice, flag, number
 from sparkps.ml.model import ClassifierModel, SupervisedModel
 from sparkps.ml.params import ClassifierParams, Option, ignored
 from sparkps.ml.signatures import document_params
-from sparkps.ml.solvers import STEP_SIZES, STOCHASTIC, SolverEstimator, SolverParams, solver_name
+from sparkps.ml.solvers import STEP_SIZES, SolverEstimator, SolverParams, solver_name
 from sparkps.ml.summaries import LinearSummary
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark_internals import param_name
@@ -80,9 +80,7 @@ class _LinearEstimator(_LinearParams, SolverEstimator):
         get = self.getOrDefault
         objective = Objective(get("regParam"), get("elasticNetParam"), get("standardization"), get("fitIntercept"))
         objective = replace(objective, as_mllib=not raw_columns and self._initial is None)
-        # A penalty that suits a few new rows alone would undo what the initial model has learned.
-        fine_tunes = self._initial is not None and self._solver_name() in STOCHASTIC
-        if not raw_columns or fine_tunes or self.isSet("regParam"):
+        if not raw_columns or self.isSet("regParam"):
             return objective
         # A standardized rare category would hardly be penalized, though it needs that the most.
         return replace(objective, reg_param=None, standardize="numbers" if objective.standardize else False)
@@ -96,10 +94,7 @@ class _LinearEstimator(_LinearParams, SolverEstimator):
         require(is_lbfgs, f"{dependent} needs solver='lbfgs', not {solver!r}")
 
     def _trainer(self, spec: LabelSpec) -> LinearTrainer:
-        spec, initial = self._continued(spec)
-        objective = self._objective(raw_columns=spec.features.vector is None)
-        seed = self.getOrDefault("seed")
-        return LinearTrainer(spec, self._solver(), objective, seed, initial, stopping=self._early_stopping())
+        return self._linear_trainer(spec, self._objective(raw_columns=spec.features.vector is None))
 
 
 class _LogisticRegressionParams(_LinearParams, ClassifierParams, BoundParams):

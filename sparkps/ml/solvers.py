@@ -10,9 +10,11 @@ from sparkps.errors import require
 from sparkps.learn.data.continuing import continued
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.linear.lbfgs import LBFGS
-from sparkps.learn.linear.scorer import LinearScorer
+from sparkps.learn.linear.objective import Objective
+from sparkps.learn.linear.rekeying import rekeyed
 from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.stochastic import Stochastic
+from sparkps.learn.linear.trainer import LinearTrainer
 from sparkps.ml.converters import choice, flag, integer, number
 from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.ml.model import SupervisedModel
@@ -83,16 +85,20 @@ class SolverEstimator(SolverParams, WarmStart, SupervisedEstimator):
             return BSP()
         return SSP(self.getOrDefault("staleness")) if name == "ssp" else ASP()
 
-    def _continued(self, spec: LabelSpec) -> tuple[LabelSpec, LinearScorer | None]:
-        """Return `spec` as any initial model reads rows, and that model's scorer for the new features."""
+    def _linear_trainer(self, spec: LabelSpec, objective: Objective) -> LinearTrainer:
+        """Return the trainer, which reads the rows as any initial model does."""
+        get = self.getOrDefault
         initial = self._initial
-        if initial is None:
-            return spec, None
-        if initial.parts:
-            raise initial.parts.refusal("continuing from an initial model")
-        spec, positions = continued(initial.features, initial.learned, spec)
-        require(positions is None, "give the initial model's features, in its order")
-        return spec, initial.scorer
+        scorer = None
+        if initial is not None:
+            spec, positions = continued(initial.features, initial.learned, spec)
+            scorer = initial.scorer
+            if positions is not None:
+                scorer = rekeyed(scorer, initial.features, spec.features, positions)
+        stopping = self._early_stopping()
+        return LinearTrainer(
+            spec, self._solver(), objective, get("seed"), scorer, stopping=stopping, decay=get("decay")
+        )
 
     def _solver(self) -> Solver:
         if self._solver_name() in STOCHASTIC:

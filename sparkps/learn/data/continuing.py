@@ -36,6 +36,7 @@ def continued(old: Features, classes: Classes, spec: LabelSpec) -> Continuation:
         had = "no offset" if old.offset is None else f"the offset {old.offset!r}"
         raise ArgumentError(f"the initial model learned with {had}, so offsetCol must be set for both or for neither")
     features, positions = _matched_slots(old, new) if new.vector else _matched_columns(old, new)
+    features = replace(features, precise=old.precise or new.precise)
     return Continuation(replace(spec, features=features, classes=tuple(classes)), positions)
 
 

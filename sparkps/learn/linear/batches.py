@@ -17,7 +17,7 @@ from sparkps.jit import Array, kernel, prefetch
 from sparkps.kernels.key_maps import Cut
 from sparkps.kernels.keys import KeyIndex, extent, owners
 from sparkps.learn.data.chunks import Columns, group_sizes, slices_of
-from sparkps.learn.data.rows import Rows, value_at
+from sparkps.learn.data.rows import NO_KEYS, Rows, value_at
 from sparkps.store.collectives import Reduction
 
 INTERCEPT = -1  # its key in the table
@@ -89,6 +89,11 @@ class Layout(NamedTuple):
     pieces_a_batch: int
     sections: list[list[int]]  # the lengths of each one's pieces
 
+    @property
+    def batch_count(self) -> int:
+        """The number of batches."""
+        return sum(map(len, self.sections)) // self.pieces_a_batch
+
     @staticmethod
     def of(draws: Iterable[Array], count: int, entries: int) -> "Layout":
         """Return the layout of `count` batches, for rows that have these draws and so many entries in all."""
@@ -113,23 +118,37 @@ def order_keys(draws: Array, count: int) -> Array:
     return batch * np.uint64(2**63 // count + 1) + (rest >> np.uint64(1))
 
 
-def cut(memory: RowMemory, sections: Iterable[Columns], layout: Layout, slots: int) -> list[HeldBatch]:
-    """Cut sections, which have the columns of a `Piece`, into batches. `slots` is what `slots_for` gives, or 0."""
+def cut(
+    memory: RowMemory, sections: Iterable[Columns], layout: Layout, slots: int, in_all: Array = NO_KEYS
+) -> list[HeldBatch]:
+    """Cut sections, which have the columns of a `Piece`, into batches. `slots` is what `slots_for` gives, or 0.
+
+    Every batch has the keys `in_all`, whether or not its rows do.
+    """
     numbering = _Numbering(slots if slots <= memory.block_bytes else 0)
     all_keys: SpillList[Array] = memory.hold()
     all_pieces: SpillList[Piece] = memory.hold()
     pieces = _pieces(sections, layout)
     result = []
-    for number in range(sum(map(len, layout.sections)) // layout.pieces_a_batch):
+    for number in range(layout.batch_count):
         size = entries = 0
         for piece in islice(pieces, layout.pieces_a_batch):
             numbered = numbering.add(piece.rows)
             all_pieces.append(piece._replace(rows=numbered))
             size += numbered.size
             entries += numbered.entries
-        all_keys.append(numbering.finish())
+        all_keys.append(_with_keys(numbering.finish(), in_all))
         result.append(HeldBatch(all_keys, all_pieces, number, size, entries))
     return result
+
+
+def _with_keys(keys: Array, further: Array) -> Array:
+    """Return a batch's keys with those `further` ones that it lacks, before the intercept's."""
+    if not len(further):
+        return keys
+    lacking = np.ones(len(further) + 1, bool)
+    lacking[KeyIndex.of(further).find(keys)] = False
+    return np.insert(keys, len(keys) - 1, further[lacking[:-1]])
 
 
 def whole(rows: Rows, labels: Array, weights: Array, offsets: Array = NO_OFFSETS) -> Batch:

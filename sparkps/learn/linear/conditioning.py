@@ -11,10 +11,11 @@ from sparkps.learn.data.layout import Form
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import scaling
 from sparkps.learn.linear.batches import INTERCEPT
+from sparkps.learn.linear.curvature import Curvature
 from sparkps.learn.linear.problem import SCALE, UnusualKeys
 from sparkps.learn.linear.reading import LabeledRows, Section
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
-from sparkps.learn.linear.scorer import LinearScorer
+from sparkps.learn.linear.scorer import FactorScorer, LinearScorer
 
 _GREATEST_SCALED = 8.0  # the most that a far value may be once it is scaled
 
@@ -27,6 +28,13 @@ class Coordinates(NamedTuple):
     centres: ByKey = NO_VALUES
     narrow: Array = NO_VALUES.keys  # the centred keys that vary little about their centres
     baseline: ByKey = NO_VALUES  # the usual mean of each number that most rows have, in the user's units
+    unread: Array = NO_VALUES.keys  # the keys of numbers that no row so far has had a value for
+
+    @property
+    def centred_numbers(self) -> Array:
+        """The centred keys that every row has: a vector's slots, or the raw numbers."""
+        keys = self.centres.keys
+        return keys[(keys >= 0) & (keys < self.raw_columns)] if self.raw_columns else keys
 
     @property
     def linked_keys(self) -> Array:
@@ -35,19 +43,24 @@ class Coordinates(NamedTuple):
         missing = centred[(centred >= 0) & (centred < self.raw_columns)] + self.raw_columns
         return np.unique(np.concatenate([[SCALE, INTERCEPT], centred, missing]))
 
-    def apart_from_narrow(self) -> tuple["Coordinates", ByKey]:
-        """Return the coordinates in which the narrow keys aren't centred, and their centres in the user's units."""
-        keys, centres = self.centres
-        narrow = np.isin(keys, self.narrow)
-        others = Coordinates(self.raw_columns, self.magnitudes, ByKey(keys[~narrow], centres[~narrow]))
-        return others, ByKey(keys[narrow], centres[narrow] * self.magnitudes.at(keys[narrow], 1.0))
+    def apart_from(self, kept: Array) -> tuple["Coordinates", ByKey]:
+        """Return the coordinates in which the keys `kept` aren't centred, and their centres in the user's units."""
+        is_kept = np.isin(self.centres.keys, kept)
+        keys, centres = self.centres.where(is_kept)
+        others = Coordinates(self.raw_columns, self.magnitudes, self.centres.where(~is_kept))
+        return others, ByKey(keys, centres * self.magnitudes.at(keys, 1.0))
 
     def for_solver(self, scorer: LinearScorer) -> LinearScorer:
         """Return the model that gives the same margins on the solver's values."""
+        keys = np.union1d(self.centres.keys, scorer.centres.keys)
+        zeros = np.zeros(len(keys))
+        centres = self.centres.at(keys, zeros) - scorer.centres.at(keys, zeros) / self.magnitudes.at(keys, 1.0)
+        keys, centres = ByKey(keys, centres).where(centres != 0)
+        if len(scorer.centres.keys):  # Its rows are for values from which those centres have been taken.
+            scorer = FactorScorer(scorer.rows, scorer.intercepts)
         if len(self.magnitudes.keys):
             scorer = scorer.with_coefficients(scorer.coefficients * self.magnitudes.at(scorer.keys, 1.0)[:, None])
         # A "missing" key may be centred too, and its coefficient changes when its column's numbers move.
-        keys, centres = self.centres
         numeric = (keys >= 0) & (keys < self.raw_columns)
         for chosen in (numeric, ~numeric):
             scorer = scorer.moved(keys[chosen], -centres[chosen], self.raw_columns)
@@ -82,18 +95,29 @@ def as_given(examples: LabeledRows, raw_columns: int = 0) -> Conditioned:
     return Conditioned(examples, Coordinates(raw_columns), UnusualKeys(), uneven=False)
 
 
-def condition(worker: Worker, examples: LabeledRows, features: Features, centre: bool) -> Conditioned:
-    """Bring the rows into the coordinates that all workers agree on.
+def condition(
+    worker: Worker, examples: LabeledRows, features: Features, centre: bool, old: Curvature | None = None
+) -> Conditioned:
+    """Bring the rows into the coordinates that all workers agree on, which keep those of an initial model's curvature.
 
     Vectors are used up on the way. Raw columns stay, since outliers in them may call for another try.
     """
     raw_columns = 0 if features.vector else len(features.names)
-    if not worker.all_reduce(any(_may_be_uneven(rows, features) for rows in examples.each_rows())):
+    is_settled = old is not None and len(old.centres.keys) + len(old.magnitudes.keys) > 0
+    if is_settled:  # Rows whose values are all 1 may hold none.
+        explicit = examples.sections.map(lambda own: own._replace(rows=_with_values(own.rows)))
+        examples = examples._replace(sections=explicit)
+    elif not worker.all_reduce(any(_may_be_uneven(rows, features) for rows in examples.each_rows())):
         return as_given(examples, raw_columns)
     magnitudes = scaling.find_magnitudes(worker, examples.each_rows()) if features.precise else NO_VALUES
+    if old is not None:
+        magnitudes = _settled_magnitudes(magnitudes, old)
     samples = [scaling.sample_of(own.rows, own.draws, examples.stats) for own in examples.sections]
     measured = scaling.agree_on_ranges(worker, [scaling.divided(sample, magnitudes) for sample in samples])
     ranges = measured if centre else scaling.about_zero(measured)
+    unread = _unread(measured, raw_columns, old)
+    if old is not None and centre:
+        ranges = measured = scaling.about(measured, _settled_centres(measured, old))
 
     def centred(section: Section) -> Section:
         rows, far = scaling.centre(scaling.divided(section.rows, magnitudes), ranges)
@@ -111,14 +135,40 @@ def condition(worker: Worker, examples: LabeledRows, features: Features, centre:
         least_scales=ByKey(far_sizes.keys, far_sizes.values / _GREATEST_SCALED),
     )
 
-    centres = ByKey(ranges.keys[: ranges.centred], ranges.centre[: ranges.centred])
+    centres = ranges.centres
     narrow = (ranges.spread > 0) & (ranges.spread < scaling.NARROW * np.abs(ranges.centre))
     if raw_columns:  # A scorer takes centres only from numbers, which every row has.
         narrow &= (ranges.keys >= 0) & (ranges.keys < raw_columns)
     coordinates = Coordinates(
-        raw_columns, magnitudes, centres, ranges.keys[narrow], _baseline(measured, magnitudes, raw_columns)
+        raw_columns, magnitudes, centres, ranges.keys[narrow], _baseline(measured, magnitudes, raw_columns), unread
     )
     return Conditioned(examples._replace(sections=sections), coordinates, unusual, uneven=True, ranges=ranges)
+
+
+def _with_values(rows: Rows) -> Rows:
+    return rows._replace(values=rows.explicit_values())
+
+
+def _settled_magnitudes(found: ByKey, old: Curvature) -> ByKey:
+    """Return the initial model's magnitudes, and those that were `found` for keys that it doesn't know."""
+    is_known = old.rows_of(found.keys).any(axis=1) | np.isin(found.keys, [*old.block_keys, *old.magnitudes.keys])
+    return old.magnitudes.joined(found.where(~is_known))
+
+
+def _settled_centres(measured: scaling.Ranges, old: Curvature) -> ByKey:
+    """Return the initial model's centres, and those of the numbers that have their first values.
+
+    The old rows count as having such a number at its centre, so it changes nothing that they have taught.
+    """
+    found = measured.centres
+    return old.centres.joined(found.where(np.isin(found.keys, old.unread)))
+
+
+def _unread(measured: scaling.Ranges, raw_columns: int, old: Curvature | None) -> Array:
+    """Return the keys of the raw numbers that are missing in all rows so far."""
+    keys = np.arange(raw_columns) if old is None else old.unread
+    centres = measured.centres
+    return keys[(centres.at(keys + raw_columns, 0.0) == 1) & ~np.isin(keys, centres.keys) & (raw_columns > 0)]
 
 
 def _baseline(ranges: scaling.Ranges, magnitudes: ByKey, raw_columns: int) -> ByKey:

@@ -6,7 +6,8 @@ With g that gradient, t the iteration, and w every coefficient and the intercept
     gd:     w ← w − stepSize/√t · (g + regParam · w)
 
 A regression's loss is the whole squared error here, not half of it. On vectors the steps are in the user's
-own units, as MLlib's are. Raw numeric columns are centred and scaled first.
+own units, as MLlib's are. Raw numeric columns are centred and scaled first. In a continued fit, w is the change
+since the initial model.
 """
 
 import math
@@ -17,11 +18,13 @@ import numpy as np
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.errors import DivergedError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels.elementary import scalar_power
 from sparkps.learn.linear import shared_moments
 from sparkps.learn.linear.batches import HeldBatch
-from sparkps.learn.linear.problem import COEFFICIENTS, Problem
+from sparkps.learn.linear.problem import COEFFICIENTS, MOMENTS, Problem
+from sparkps.learn.linear.remembering import OldRows
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.linear.validation import TableRounds, Validation
@@ -100,13 +103,19 @@ class Descent:
             # Resolving makes rows at once, and those of later batches would decay before their first step.
             resolves = self.iterations and len(parts) == 1
             resolved = worker.resolve(table, parts[0].keys) if resolves else None
-            if problem.scaled or validation:
-                for part, (moments, _) in zip(parts, shared_moments.share(worker, parts), strict=True):
-                    problem.scale(part, moments)
+            old_rows = OldRows(worker, problem, initial, len(parts), rate=0.0) if initial else None
+            starts: SpillList[Array] = worker.memory.hold()
+            if problem.scaled or validation or initial:
+                for part, shared in zip(parts, shared_moments.share(worker, parts), strict=True):
+                    problem.scale(part, shared.moments)
+                    if old_rows and initial:
+                        old_rows.add_batch(part.keys, *shared)
+                        starts.append(problem.start(initial, part.keys, shared.moments))
             weights = worker.all_reduce([np.sum([own.weights.sum() for own in part.pieces]) for part in parts])
             rounds = TableRounds(worker, table, problem, initial, validation) if validation else None
         turns = np.flatnonzero(weights)
         divisors = weights / problem.model_spec.loss.mllib_factor  # from our summed loss to MLlib's mean
+        growth = 1 + problem.remembered.weight / problem.weight if problem.remembered else 1.0  # with the old rows
         log = ResumeLog(worker, "loss")
         history: list[float] = []
         rows = 0
@@ -118,7 +127,11 @@ class Descent:
                 batch = parts[turn]
                 keys = batch.keys if resolved is None else resolved
                 (values,) = worker.pull((table, keys))
+                if old_rows:
+                    values = values + starts[turn]
                 total, gradient = problem.model_spec.evaluate(batch, values, problem.base)
+                if old_rows:
+                    gradient = old_rows.completed(turn, values, gradient) / growth
                 if not (total < _HOPELESS and np.abs(gradient).max() < _HOPELESS):
                     raise self._diverged(number)
                 loss = float(worker.all_reduce(total) / divisors[turn])
@@ -141,6 +154,8 @@ class Descent:
         keys, values = tables.keyed_table(COEFFICIENTS).items()
         if not (np.abs(values) < _HOPELESS).all():
             raise self._diverged(self.iterations)
+        if initial:
+            values = values + problem.start(initial, keys, tables.keyed_table(MOMENTS).lookup(keys))
         return keys, values
 
     def _declare_table(self, worker: Worker, problem: Problem) -> KeyedTable:

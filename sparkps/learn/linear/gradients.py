@@ -25,7 +25,7 @@ from sparkps.kernels.simd import (
     subtract,
     widened,
 )
-from sparkps.learn.data.rows import Rows, value_at
+from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.linear.batches import AnyBatch, Batch
 from sparkps.learn.linear.losses import Formula, LinearLoss, to_errors
 
@@ -66,6 +66,30 @@ class ModelSpec(NamedTuple):
         formula = self.loss.with_scale(scale).formula()
         loss, gradient = self._evaluate(batch, values[:-1], base, None, formula)
         return loss, np.vstack([gradient, formula.scale_gradient])
+
+    def add_curvature(self, piece: Batch, values: Array, base: Array, diagonal: Array) -> Array:
+        """Add the diagonal of some rows' Gauss-Newton matrix to `diagonal`, which has the shape of `values`.
+
+        Return each row's weighted second derivative of the loss by each of its margins.
+        """
+        rows = piece.rows
+        intercepts = base + values[-1, : self.outputs]
+        margins = np.zeros((rows.size, self.outputs))
+        sums = np.empty((rows.size if self.factors else 0, self.columns), values.dtype)
+        if self.factors:
+            _factorized_margins(rows, values.ravel(), sums, margins.ravel())
+        elif self.loss.classifies:  # The other losses have the same curvature at every margin.
+            add_linear_terms(rows, values, margins)
+        margins += intercepts
+        if len(piece.offsets):
+            margins += piece.offsets[:, None]
+        curvatures = piece.weights[:, None] * self.loss.curvatures(margins)
+        if self.factors:
+            _add_factorized_squares(rows, curvatures.ravel(), values.ravel(), sums, diagonal.ravel())
+        else:
+            _add_squares(rows, curvatures, diagonal)
+        diagonal[-1, : self.outputs] += curvatures.sum(axis=0)
+        return curvatures
 
     def _evaluate(
         self, batch: AnyBatch, values: Array, base: Array, margins: Array | None, formula: Formula
@@ -345,3 +369,50 @@ def _add_factorized_gradient(rows: Rows, i: int, error: float, values: Array, su
         for c in range(whole, columns):
             at = np.uint64(start + c)
             gradient[at] += slope * (sums[np.uint64(c)] - values[at] * value)
+
+
+@kernel
+def add_linear_terms(rows: Rows, values: Array, margins: Array) -> None:
+    """Add to each row's margins the sum of its entries times their keys' coefficients."""
+    for i in range(len(margins)):
+        start = rows.offsets[i]
+        for c in range(margins.shape[1]):
+            total = 0.0
+            for k in range(start, rows.offsets[i + 1]):
+                total += values[np.uint64(key_at(rows, start, k)), c] * value_at(rows, k)
+            margins[i, c] += total
+
+
+@kernel
+def _add_squares(rows: Rows, curvatures: Array, diagonal: Array) -> None:
+    for i in range(len(curvatures)):
+        start = rows.offsets[i]
+        for c in range(curvatures.shape[1]):
+            curvature = curvatures[i, c]
+            for k in range(start, rows.offsets[i + 1]):
+                value = np.float64(value_at(rows, k))
+                diagonal[np.uint64(key_at(rows, start, k)), c] += curvature * value * value
+
+
+@kernel
+def _factorized_margins(rows: Rows, values: Array, sums: Array, margins: Array) -> None:
+    for i in range(len(margins)):
+        margins[i] = _factorized_margin(rows, i, values, values, sums[i])
+
+
+@kernel
+def _add_factorized_squares(rows: Rows, curvatures: Array, values: Array, sums: Array, diagonal: Array) -> None:
+    """Add each row's curvature times the square of its margin's derivative by each coefficient."""
+    columns = sums.shape[1]
+    for i in range(len(curvatures)):
+        lead = _lead(rows, i, _FACTORS_LEAD)
+        for k in range(np.uint64(rows.offsets[i]), np.uint64(rows.offsets[i + 1])):
+            prefetch(values, rows.keys[k + lead] * columns)
+            prefetch(diagonal, rows.keys[k + lead] * columns)
+            start = np.uint64(rows.keys[k] * columns)
+            value = np.float64(value_at(rows, k))
+            weight = curvatures[i] * value * value
+            diagonal[start] += weight
+            for c in range(np.uint64(1), np.uint64(columns)):
+                others = sums[i, c] - values[start + c] * value
+                diagonal[start + c] += weight * others * others

@@ -17,11 +17,12 @@ from sparkps.client.key_route import KeyRoute, ShardRoute
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.kernels.algebra import dot
-from sparkps.learn.linear import batches, lbfgs_shards, shared_moments
+from sparkps.learn.linear import batches, lbfgs_shards, remembering, shared_moments
 from sparkps.learn.linear.batches import INTERCEPT, SUM, AnyBatch, Batch, HeldBatch
 from sparkps.learn.linear.lbfgs_pairs import CurvaturePairs
 from sparkps.learn.linear.lbfgs_rounds import SearchRounds
 from sparkps.learn.linear.problem import COEFFICIENTS, SCALE, Problem, write_solution
+from sparkps.learn.linear.remembering import BlockTerm
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.linear.validation import Validation
@@ -34,6 +35,7 @@ _PAIRS_WHEN_WIDE = 10
 _WIDE = 100_000  # coefficients
 _WINDOW = 20  # iterations over which progress is judged
 _TRIES = 20  # shorter steps, before a direction is given up
+_OF_SCALE = 0.2  # the mean of half the squares of those errors that lie within the Huber loss's epsilon
 _LEAST_SCALE = 1e-12  # of a loss, below which the rows are fitted exactly
 
 
@@ -60,13 +62,12 @@ class LBFGS:
         """Train, and return the objective after each iteration."""
         (batch,) = parts
         with worker.phase("prepare"):
-            table = worker.keyed(COEFFICIENTS, problem.model_spec.columns, dtype="float64")
             own_moments = batches.moments(batch)
             moments = own_moments  # Without scaling, the first values don't depend on them.
             if problem.scaled:
                 ((moments, _),) = shared_moments.share(worker, parts)
                 problem.scale(batch, moments)
-            start = _first_values(problem, batch.keys, moments, initial)
+            start = _start_of(problem, batch.keys, moments, initial, has_block=worker.rank == 0)
             search = _Search(worker, problem, batch, own_moments, start, bool(validation))
             rounds = search.rounds = SearchRounds(worker, problem, validation) if validation else None
         objectives = []
@@ -84,7 +85,8 @@ class LBFGS:
         values = search.best_values() if rounds and rounds.returns_to_best else search.values()
         if problem.box and problem.model_spec.outputs > 1:
             values = _with_centred_margins(worker, problem, own_moments, values)
-        write_solution(worker, table, search.keys[search.owned], values[search.owned])
+        unshared = None if problem.scaled else (batch.keys, own_moments)
+        write_solution(worker, problem, search.keys[search.owned], values[search.owned], unshared)
         return objectives if started_at_minimum else objectives[1:]
 
     def coefficients(
@@ -96,10 +98,41 @@ class LBFGS:
 
 def minimize(problem: Problem, batch: Batch, start: Array, iterations: int, tolerance: float = 1e-6) -> Array:
     """Return the coefficients of the batch's keys that L-BFGS reaches on this batch alone, in this process."""
-    search = _Search(_LocalWorker(), problem, batch, batches.moments(batch), start)
+    return _minimize(problem, batch, batches.moments(batch), _Start(start), iterations, tolerance)[: len(batch.keys)]
+
+
+def minimize_from(problem: Problem, batch: Batch, initial: LinearScorer, iterations: int, tolerance: float) -> Array:
+    """Return what `minimize` does for a fit that continues from a model, and then any scale of the loss."""
+    moments = batches.moments(batch)
+    start = _start_of(problem, batch.keys, moments, initial, has_block=True)
+    return _minimize(problem, batch, moments, start, iterations, tolerance)
+
+
+class _Start(NamedTuple):
+    """Where a search begins, and in a continued fit, what holds it there."""
+
+    values: Array | None  # None for zeros
+    recalled: Array | None = None
+    block: BlockTerm | None = None  # which one worker adds to its loss
+    scale: float = 1.0  # of a loss that has one
+
+
+def _minimize(
+    problem: Problem, batch: Batch, moments: Array, start: _Start, iterations: int, tolerance: float
+) -> Array:
+    search = _Search(_LocalWorker(), problem, batch, moments, start)
     for _ in search.objectives(iterations, tolerance):
         pass
-    return search.values()[: len(batch.keys)]
+    return search.values()
+
+
+def _start_of(problem: Problem, keys: Array, moments: Array, initial: LinearScorer | None, has_block: bool) -> _Start:
+    values = _first_values(problem, keys, moments, initial)
+    if not (problem.remembered and initial):
+        return _Start(values)
+    block = BlockTerm.of(problem, keys, moments, initial) if has_block else None
+    scale = initial.scale / problem.label_unit if initial.curvature else 1.0
+    return _Start(values, remembering.recalled(initial, keys), block, scale)
 
 
 def _first_values(problem: Problem, keys: Array, moments: Array, initial: LinearScorer | None) -> Array | None:
@@ -178,7 +211,7 @@ _SUM_LOSSES = Reduction(to_first_shard, _in_order, _sum_losses, _in_order)
 
 
 class _Search:
-    """A worker's side of one minimization. A loss's scale is one more coefficient, which starts at 1."""
+    """A worker's side of one minimization. A loss's scale is one more coefficient."""
 
     def __init__(
         self,
@@ -186,22 +219,25 @@ class _Search:
         problem: Problem,
         batch: AnyBatch,
         moments: Array,
-        start: Array | None,
+        start: _Start,
         keeps_best: bool = False,
     ) -> None:
         self._worker = worker
         self._problem = problem
         self._batch = batch
+        self._start = start
         self.keys = batch.keys
+        by_key = [own for own in (start.values, start.recalled) if own is not None]
         if problem.model_spec.loss.fits_scale:
             self.keys = np.append(batch.keys, SCALE)
-            start = np.vstack([np.zeros((len(moments), 1)) if start is None else start, 1.0])
+            values, *others = by_key or [np.zeros((len(moments), 1))]
+            by_key = [np.vstack([values, start.scale]), *(np.pad(own, ((0, 1), (0, 0))) for own in others)]
             moments = np.vstack([moments, moments[-1]])  # Like the intercept, it is in every row.
         self.rounds: SearchRounds | None = None  # which measure each point after the first
         self._route = worker.route(self.keys)
         self.owned = self._route.firsts  # which of its keys this worker alone reports
         self.passes = 0
-        self._history = CurvaturePairs(_PAIRS_WHEN_WIDE if self._begin(moments, start) > _WIDE else _PAIRS)
+        self._history = CurvaturePairs(_PAIRS_WHEN_WIDE if self._begin(moments, by_key) > _WIDE else _PAIRS)
         self.current = 0  # which of the shards' two points is the current one
         self._slot = 0  # of the history, for the next pair
         self._accepted = 0  # points
@@ -237,9 +273,11 @@ class _Search:
         """Return this worker's coefficients at the point that the `rounds` have kept."""
         return self._route.fetch(lbfgs_shards.coefficients)
 
-    def _begin(self, moments: Array, start: Array | None) -> int:
-        """Give the shards the keys' moments and first values, and return the number of all coefficients."""
-        rows = moments if start is None else np.column_stack([moments, np.where(self.owned[:, None], start, 0)])
+    def _begin(self, moments: Array, by_key: list[Array]) -> int:
+        """Give the shards the keys' moments, and any first values and `recalled` rows. Count all coefficients."""
+        rows = moments
+        if by_key:
+            rows = np.column_stack([moments, *(np.where(self.owned[:, None], own, 0) for own in by_key)])
         return int(self._route.send(lbfgs_shards.begin, rows, [pack(self._problem), self._worker.num_shards]).sum())
 
     def _next_point(self, point: _Point | None) -> _Point | None:
@@ -301,12 +339,26 @@ class _Search:
         """Return this worker's coefficients at the point that lies this step from the current one."""
         return self._route.fetch(lbfgs_shards.propose, [self.current, of_gradient, of_history])
 
+    def _add_old_rows(self, block: BlockTerm, values: Array, gradient: Array) -> float:
+        """Add the gradient of the block, and of the old rows' hold on a loss's scale. Return those terms."""
+        total = block.add_gradient(values, gradient)
+        old = self._problem.remembered
+        if old and self._problem.model_spec.loss.fits_scale and values[-1, 0] > 0:
+            # Rows whose best scale is σ₀ cost about this much more at σ, as their squared errors are divided by it.
+            ratio = self._start.scale / values[-1, 0]
+            weight = _OF_SCALE * old.weight
+            gradient[-1, 0] += weight * (1 - ratio * ratio)
+            total += weight * values[-1, 0] * (1 - ratio) * (1 - ratio)
+        return total
+
     def _evaluate(self, of_gradient: float, of_history: Array) -> _Point:
         """Make a pass over the rows at the point that lies this step from the current one."""
         self._values = self._propose(of_gradient, of_history)
         spec = self._problem.model_spec
         evaluate = spec.evaluate_with_scale if spec.loss.fits_scale else spec.evaluate
         loss, gradient = evaluate(self._batch, self._values, self._problem.base)
+        if self._start.block is not None:
+            loss += self._add_old_rows(self._start.block, self._values, gradient)
         self.passes += 1
         rows_used = 2 * max([self._slot, *self._history.slots]) + 2
         by_bucket = self._route.send(lbfgs_shards.absorb, gradient, [self.current, self._slot, rows_used])

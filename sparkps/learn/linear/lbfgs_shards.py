@@ -20,6 +20,7 @@ from sparkps.errors import DataError
 from sparkps.jit import Array, kernel
 from sparkps.kernels.algebra import dot
 from sparkps.kernels.keys import KeyIndex, bucket_count, owners
+from sparkps.learn.linear import remembering
 from sparkps.learn.linear.batches import MOMENT_COLUMNS, SQUARES
 from sparkps.learn.linear.problem import Problem
 from sparkps.store.collectives import Reduction
@@ -41,46 +42,56 @@ class _State(NamedTuple):
     gradients: Array
     lower: Array  # the coordinates' bounds, or empty arrays if none has any
     upper: Array
+    precision: Array  # which holds each coordinate to its anchor; both are empty unless the fit continues from a model
+    anchors: Array
 
 
 def begin(memory: dict[str, Any], sums: Array, argument: list[Any]) -> Array:
-    """Take the keys' moments, and after those any first values. Return the shard's number of coefficients."""
+    """Take the keys' moments, and any first values and `recalled` rows. Return the shard's number of coefficients."""
     packed, shards = argument
     problem: Problem = unpack(packed)
     columns = problem.model_spec.columns
     keys = memory[KEYS]
-    moments, start = np.hsplit(sums, [MOMENT_COLUMNS])
+    moments, start, recalled = np.hsplit(sums, [MOMENT_COLUMNS, MOMENT_COLUMNS + columns])
     if not start.shape[1]:
         start = np.zeros((len(keys), columns))
     sizes = np.bincount(owners(keys, bucket_count(shards)))
     bounds = np.append(0, np.cumsum(sizes[sizes > 0]))
-    state = _first_state(problem, keys, moments, start, bounds * columns)
+    state = _first_state(problem, keys, moments, start, recalled, bounds * columns)
     memory.update(state=state, weight=problem.weight, columns=columns)
     return np.array([start.size])
 
 
-def _first_state(problem: Problem, keys: Array, moments: Array, start: Array, bounds: Array) -> _State:
+def _first_state(problem: Problem, keys: Array, moments: Array, start: Array, recalled: Array, bounds: Array) -> _State:
     """Return the state at the coefficients `start`, in coordinates along which the curvature is about 1."""
-    spec = problem.model_spec
-    ridges = problem.ridge(keys, moments)
-    ridge = np.column_stack([ridges[0]] * spec.outputs + [ridges[-1]] * spec.factors)
+    terms = remembering.terms_of(problem, keys, moments, recalled) if problem.remembered else None
+    ridge = terms.ridge if terms else problem.ridge_by_column(keys, moments)
     scales = problem.scales(keys, moments)
-    of_loss = spec.loss.greatest_curvature * moments[:, SQUARES] / scales**2 / problem.weight
-    curvature = problem.unusual.curvatures.at(keys, of_loss)[:, None] + ridge
+    of_loss = problem.model_spec.loss.greatest_curvature * moments[:, SQUARES] / scales**2 / problem.weight
+    curvature = problem.unusual.curvatures.at(keys, of_loss)[:, None] + (terms.stiffness if terms else ridge)
     scale = 1 / np.sqrt(np.where(curvature > 0, curvature, 1.0))
     lower = upper = np.empty(0)
-    if problem.box is not None:
-        least, greatest = problem.limits(keys)
-        start = np.clip(start, least, greatest)
-        lower = (least / scale).ravel()
-        upper = (greatest / scale).ravel()
+    if limits := _limits(problem, keys, start):
+        start = np.clip(start, *limits)
+        lower, upper = ((limit / scale).ravel() for limit in limits)
     points = np.stack([start / scale] * 2).reshape(2, -1)
     scale[problem.fixed(keys, moments) & ~start.any(axis=1)] = 0  # A scale of 0 would also lose a first value.
     l1 = np.zeros(scale.shape)
     if problem.l1.any():
-        l1 = problem.units(keys, moments)[:, None] * scale * problem.l1
+        l1 = terms.l1[:, None] * scale if terms else problem.units(keys, moments)[:, None] * scale * problem.l1
     l2 = ridge * scale**2
-    return _State(bounds, scale.ravel(), l1.ravel(), l2.ravel(), points, np.zeros(points.shape), lower, upper)
+    held = ((terms.precision * scale**2).ravel(), points[0].copy()) if terms else (np.empty(0), np.empty(0))
+    return _State(bounds, scale.ravel(), l1.ravel(), l2.ravel(), points, np.zeros(points.shape), lower, upper, *held)
+
+
+def _limits(problem: Problem, keys: Array, start: Array) -> tuple[Array, Array] | None:
+    """Return the least and the greatest coefficients, if any has a bound. A key that no row has stays at its start."""
+    limits = None if problem.box is None else problem.limits(keys)
+    if not (problem.remembered and len(problem.remembered.absent)):
+        return limits
+    lower, upper = limits or (-np.inf, np.inf)
+    absent = np.isin(keys, problem.remembered.absent)[:, None]
+    return np.where(absent, start, lower), np.where(absent, start, upper)
 
 
 def _to_every_shard(value: Any, bounds: Sequence[int]) -> list[Any]:
@@ -221,6 +232,10 @@ def _absorb(
                 l1 = state.l1[j]
                 before = state.gradients[current, j]
                 gradient = state.scale[j] / weight * total[j] + state.l2[j] * new
+                if len(state.precision):
+                    pull = state.precision[j] * (new - state.anchors[j])
+                    gradient += pull
+                    penalty += 0.5 * pull * (new - state.anchors[j])
                 at_bound = _is_held(state, j, new, gradient)
                 slope = 0.0 if at_bound else _steepest(new, gradient, l1)
                 state.gradients[trial, j] = gradient

@@ -40,6 +40,7 @@ class ConstantModel(NamedTuple):
 class LinearLoss(ABC):
     """A loss of a row's margins and its label."""
 
+    name: ClassVar[str]  # in a saved curvature
     code: ClassVar[int]  # for `to_errors`
     classifies: ClassVar[bool]  # whether labels are positions among classes
     quadratic: ClassVar[bool] = False  # whether the curvature is the same at every margin
@@ -72,6 +73,7 @@ class LinearLoss(ABC):
 class SquaredLoss(LinearLoss):
     """Half the squared error."""
 
+    name = "squaredError"
     code = _SQUARED
     classifies = False
     quadratic = True
@@ -103,6 +105,7 @@ class HuberLoss(SquaredLoss):
     epsilon: float
     scale: float = 1.0
 
+    name = "huber"
     code = _HUBER
     quadratic = False
     fits_scale = True
@@ -126,6 +129,7 @@ class HuberLoss(SquaredLoss):
 class LogisticLoss(LinearLoss):
     """The log loss of two classes. The margin is the log odds of the second."""
 
+    name = "logistic"
     code = _LOGISTIC
     classifies = True
     greatest_curvature = 0.25
@@ -148,6 +152,7 @@ class LogisticLoss(LinearLoss):
 class SoftmaxLoss(LinearLoss):
     """The log loss with a margin for each class. It has a kernel of its own, in place of `to_errors`."""
 
+    name = "softmax"
     code = _SOFTMAX
     classifies = True
     greatest_curvature = 0.25

@@ -16,10 +16,11 @@ from sparkps.jit import Array, kernel
 from sparkps.kernels.algebra import add_column_products, dot, product
 from sparkps.kernels.decompositions import shortest_solution
 from sparkps.learn.data.rows import Rows, key_at, value_at
-from sparkps.learn.linear import batches
+from sparkps.learn.linear import batches, remembering
 from sparkps.learn.linear.batches import INTERCEPT, MOMENT_COLUMNS, HeldBatch
 from sparkps.learn.linear.lbfgs import LBFGS
-from sparkps.learn.linear.problem import COEFFICIENTS, Problem, write_solution
+from sparkps.learn.linear.problem import Problem, write_solution
+from sparkps.learn.linear.remembering import BlockTerm
 from sparkps.learn.linear.scaling import ByKey
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
@@ -69,17 +70,16 @@ class NormalEquations:
                 )
             return self.iterative.solve(worker, problem, parts, initial, validation)
         moments, products = _sum_products(worker, problem, batch, keys)
-        table = worker.keyed(COEFFICIENTS, 1, dtype="float64")
         objective = 0.0
         values = np.empty(0)
         if worker.rank == 0:
-            start = problem.start(initial, keys, moments)[:, 0] if initial else np.zeros(len(keys))
-            values, objective = _minimize(problem, keys, moments, products, start)
+            values, objective = _minimize(problem, keys, moments, products, initial)
         if validation:
             solution = worker.all_reduce(values if worker.rank == 0 else np.zeros(len(keys)))
             wanted = ByKey(keys, solution).at(validation.keys, 0.0)
             validation.add_round(wanted[:, None], np.isin(validation.keys, keys))
-        write_solution(worker, table, keys[: len(values)], values[:, None])
+        own = slice(len(values))
+        write_solution(worker, problem, keys[own], values[:, None], (keys[own], moments[own]))
         worker.report(done=1, total=1, rows=batch.size)
         return [float(worker.all_reduce(objective))]
 
@@ -156,16 +156,37 @@ def _add_sparse_products(rows: Rows, labels: Array, weights: Array, half: Array)
         half[-1, -1] += weights[i] * labels[i] * labels[i] / 2
 
 
-def _minimize(problem: Problem, keys: Array, moments: Array, products: Array, start: Array) -> tuple[Array, float]:
-    """Return the best coefficients that are nearest to `start`, and the objective there."""
+def _add_old_rows(problem: Problem, keys: Array, moments: Array, initial: LinearScorer, products: Array) -> Array:
+    """Add the initial model's quadratic to the products, as if it came from rows. Return the keys' ridge."""
+    terms = remembering.terms_of(problem, keys, moments, remembering.recalled(initial, keys))
+    block = BlockTerm.of(problem, keys, moments, initial, share=1 / problem.weight)
+    matrix = np.diag(terms.precision[:, 0])
+    matrix[np.ix_(block.indices, block.indices)] += block.block.matrices[0]
+    anchors = problem.anchors(initial, keys, moments)[:, 0]
+    slopes = product(matrix, anchors)
+    products += np.block([[matrix, slopes[:, None]], [slopes, dot(anchors, slopes)]])
+    return terms.ridge[:, 0]
+
+
+def _minimize(
+    problem: Problem, keys: Array, moments: Array, products: Array, initial: LinearScorer | None
+) -> tuple[Array, float]:
+    """Return the best coefficients that are nearest to any initial model's, and the objective there."""
+    start = problem.start(initial, keys, moments)[:, 0] if initial else np.zeros(len(keys))
+    fixed = problem.fixed(keys, moments)
+    if problem.remembered and initial:
+        ridge = _add_old_rows(problem, keys, moments, initial, products)
+        fixed |= np.isin(keys, problem.remembered.absent)
+    else:
+        (ridge,) = problem.ridge(keys, moments)
     intercept = int(np.searchsorted(keys, INTERCEPT))
     means = products[intercept] / products[intercept, intercept]
     if problem.model_spec.fit_intercept:
         products -= np.outer(means, products[intercept])
     curvature = products[:-1, :-1]
     slopes = products[:-1, -1]
-    curvature[np.diag_indices(len(keys))] += problem.ridge(keys, moments)[0]
-    free = np.flatnonzero(~problem.fixed(keys, moments) & (curvature.diagonal() > 0) & (keys != INTERCEPT))
+    curvature[np.diag_indices(len(keys))] += ridge
+    free = np.flatnonzero(~fixed & (curvature.diagonal() > 0) & (keys != INTERCEPT))
     scales = 1 / np.sqrt(curvature.diagonal()[free])
     values = start.copy()
     values[intercept] = 0

@@ -1,6 +1,7 @@
 """Weighing a linear model or a factorization machine, and writing one that is too large to collect as part files."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from sparkps.io.row_files import as_fixed_lists
 from sparkps.jit import Array
 from sparkps.kernels.keys import owners
 from sparkps.learn.linear.batches import MOMENT_COLUMNS, count_keys, distinct_keys
+from sparkps.learn.linear.curvature import CURVATURE
 from sparkps.learn.linear.problem import Problem
 from sparkps.learn.linear.scorer import COEFFICIENT, LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
@@ -52,46 +54,64 @@ def write(
     folder: Directory,
     table: str,
     linked: Array,
-    added: Array,
+    first: LinearScorer | None,
     finish: Callable[[TrainedTables, Array], LinearScorer],
 ) -> LinearScorer:
     """Have the shards write the model, a file at a time, and return the scorer that reads those files.
 
-    The model has the keys of `table`, and perhaps of `added`. `finish(tables, keys)` returns the model at
-    these ascending keys, from tables that show no others. They always include the few `linked` keys, on which
+    The model has the keys of `table`, and of the model that the fit started from. `finish(tables, keys)` returns the
+    model at these ascending keys, from tables that show no others. They always include the few `linked` keys, on which
     the rows of others may depend.
     """
     linked_rows = _rows_at(worker, linked)
-    further_keys = np.concatenate([linked, added])
     shards = worker.num_shards
 
     def make_batches(shard: int, partitions: dict[str, Any], rows: int) -> Iterator[pa.RecordBatch]:
-        own_further = further_keys[owners(further_keys, shards) == shard]
-        own = np.sort(distinct_keys([partitions[table].keys, own_further]))
+        further = (keys[owners(keys, shards) == shard] for keys in chain([linked], keys_of(first)))
+        own = np.sort(distinct_keys(chain([partitions[table].keys], further)))
         for start in range(0, len(own), rows):
             chunk = own[start : start + rows]
             keys = np.sort(distinct_keys([chunk, linked]))
-            scorer = finish(_TablesAtKeys(keys, linked_rows, partitions), keys)
-            in_chunk = np.isin(scorer.keys, chunk, assume_unique=True)
-            columns = [scorer.keys[in_chunk], as_fixed_lists(scorer.coefficients[in_chunk])]
-            yield pa.record_batch(columns, [KEY, COEFFICIENT])
+            yield _as_batch(finish(_TablesAtKeys(keys, linked_rows, partitions), keys), chunk)
 
-    # The linked keys alone give the intercepts and the scale.
+    # The linked keys alone give the intercepts, the scale, and the curvature's block.
     core = finish(_TablesAtKeys(linked, linked_rows, {}), linked)
     parts = PartFiles.write(worker, folder, _row_bytes(core.rows.width), make_batches)
     core.rows = PartFileRows(parts, COEFFICIENT, core.rows.width, np.float64)
+    core.curvature = core.curvature and core.curvature.at_keys(linked[:0])._replace(parts=parts)
     return core
 
 
+def keys_of(scorer: LinearScorer | None) -> Iterator[Array]:
+    """Yield the keys for which a model has coefficients or a curvature, some at a time. They may repeat."""
+    if scorer is None:
+        return
+    if parts := scorer.parts:
+        yield from (parts.memory_map(file)[KEY].to_numpy() for file in parts.files)
+        return
+    yield scorer.keys
+    if scorer.curvature is not None:
+        yield scorer.curvature.keys
+
+
+def _as_batch(scorer: LinearScorer, keys: Array) -> pa.RecordBatch:
+    """Return a part file's rows: those of these keys that have coefficients or a curvature."""
+    columns = {COEFFICIENT: scorer.rows_of(keys)}
+    if scorer.curvature is not None:
+        columns[CURVATURE] = scorer.curvature.rows_of(keys)
+    kept = np.any([rows.any(axis=1) for rows in columns.values()], axis=0)
+    return pa.record_batch({KEY: keys[kept]} | {name: as_fixed_lists(rows[kept]) for name, rows in columns.items()})
+
+
 def _row_bytes(columns: int) -> int:
-    """Return the size of a key and its doubles."""
-    return 8 + 8 * columns
+    """Return the size of a key, its doubles, and their curvatures."""
+    return 8 + 12 * columns
 
 
 def _table_bytes(problem: Problem) -> int:
     """Return a bound on what the tables take for a key: a row in each, with up to three doubles for a coefficient."""
     columns = problem.model_spec.columns
-    doubles = [3 * columns, MOMENT_COLUMNS, *[2 * columns] * bool(problem.l1.any())]
+    doubles = [3 * columns, columns, MOMENT_COLUMNS, *[2 * columns] * bool(problem.l1.any())]
     return sum(KEY_BYTES + 8 * count for count in doubles)
 
 

@@ -114,6 +114,7 @@ def linear_part(problem: Problem, weights: Array) -> Problem:
         scaled=False,
         first_factors=None,
         prior=None,
+        remembered=None,
     )
 
 

@@ -49,6 +49,11 @@ class Prior(NamedTuple):
             return np.full(len(rows), self.greatest)
         return np.maximum(np.minimum(self.by_root * np.sqrt(rows), self.greatest), self.by_row * rows)
 
+    def times(self, linear: float, factors: float) -> "Prior":
+        """Return these fractions of the penalties on the linear coefficients and on the factors."""
+        by_root = None if self.by_root is None else factors * self.by_root
+        return Prior(linear * self.linear, factors * self.greatest, by_root, factors * self.by_row)
+
     def with_noise(self, noise: float) -> "Prior":
         """Return the prior for errors of this size, where it was for errors of 1."""
         if self.by_root is None:
@@ -62,14 +67,15 @@ def partners_of(examples: LabeledRows) -> float:
     return max(examples.stats.entries / examples.stats.rows - len(examples.id_columns) - 1, 1.0)
 
 
-def agree_on_prior(worker: Worker, examples: LabeledRows, strength: float) -> Prior:
-    """Return the prior of this strength for all workers' rows."""
+def agree_on_prior(worker: Worker, examples: LabeledRows, strength: float, old_entries: float) -> Prior:
+    """Return the prior of this strength for all workers' rows, and for an initial model's, which had `old_entries`."""
     stats = examples.stats
     partners = partners_of(examples)
-    greatest = strength * math.sqrt(stats.entries)
+    greatest = strength * math.sqrt(stats.entries + old_entries)
     if partners > _SHORT_ROW:
         return Prior(_LINEAR * greatest, greatest)
     by_root = strength * _BY_ROOT * math.sqrt(partners)
     by_row = strength * _BY_ROW * count_keys(worker, (rows.keys for rows in examples.each_rows())) / stats.rows
+    by_row /= 1 + old_entries / max(stats.entries, 1)
     prior = Prior(_LINEAR * greatest, greatest, by_root, by_row)
     return prior.with_noise(_LOGISTIC_NOISE) if stats.classes else prior

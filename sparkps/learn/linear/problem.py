@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
-from sparkps.learn.linear.batches import INTERCEPT, SQUARES, SUM, WEIGHT, HeldBatch
+from sparkps.learn.linear.batches import INTERCEPT, MOMENT_COLUMNS, SQUARES, SUM, WEIGHT, HeldBatch
 from sparkps.learn.linear.box import Box
+from sparkps.learn.linear.curvature import Block
 from sparkps.learn.linear.gradients import ModelSpec
 from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
@@ -25,7 +25,7 @@ from sparkps.store.init import Normal
 
 COEFFICIENTS = "coefficients"  # a table's name
 MOMENTS = "moments"  # another
-CURVATURE = "curvature"  # and a third, of the stochastic solvers under an L1 penalty
+DERIVATIVES = "derivatives"  # and a third, of the stochastic solvers under an L1 penalty
 SCALE = -2  # the key of a loss's scale, among the coefficients
 _CONSTANT = 1e-12  # a variance below this fraction of the mean square is rounding
 _GREATEST_UNIT = 1e100  # Any penalty in this unit holds a coefficient at zero, and its square is still finite.
@@ -51,6 +51,20 @@ class UnusualKeys(NamedTuple):
     curvatures: ByKey = NO_VALUES  # of the mean loss near its minimum, where far rows may have ceased to count
 
 
+class Remembered(NamedTuple):
+    """What a continued fit knows of the initial model's rows, beside each key's own curvature. See `remembering.py`."""
+
+    conversion: Array  # for each column, from a saved curvature to one against the mean loss, with the decay
+    block: Block  # so converted, for those of its keys that the fit trains
+    absent: (
+        Array  # keys that no row has, though centring or dense rows give them entries. They keep their coefficients.
+    )
+    share: float  # of the L1 and L2 penalties, which a known key pays again
+    prior: Prior | None  # and what it pays of a factorization machine's
+    assumed: float = 0.0
+    weight: float = 0.0  # of the old rows
+
+
 class Problem(NamedTuple):
     """One fit's objective. Methods that take `moments` need those of all workers' rows, from before scaling."""
 
@@ -72,6 +86,18 @@ class Problem(NamedTuple):
     has_amounts: bool = False  # With `numbers`, each other key then counts in units of its usual value.
     has_offsets: bool = False  # whether the rows have offsets, which a regression has taken from its labels by now
     box: Box | None = None  # which holds the coefficients, and the intercepts with their `base`
+    remembered: Remembered | None = None  # if the fit continues from a model. The penalties are then those of all rows.
+
+    @property
+    def needs_moments(self) -> bool:
+        """Whether the keys' moments matter to their scales or their penalties."""
+        return bool(self.scaled or self.prior or self.remembered or (self.standardize and self.penalized))
+
+    @property
+    def coefficient_units(self) -> Array:
+        """The unit of each column. Factors are multiplied in pairs, so each takes the root of the label's unit."""
+        spec = self.model_spec
+        return np.array([self.label_unit] * spec.outputs + [np.sqrt(self.label_unit)] * spec.factors)
 
     @property
     def penalized(self) -> bool:
@@ -96,7 +122,7 @@ class Problem(NamedTuple):
         """Return what the solver divides each key's values by."""
         if not self.scaled:
             return np.ones(len(moments))
-        return np.maximum(_usual_values(moments), self.unusual.least_scales.at(keys, 0.0))
+        return np.maximum(usual_values(moments), self.unusual.least_scales.at(keys, 0.0))
 
     def scale(self, part: HeldBatch, moments: Array) -> None:
         """Divide a batch's values by their scales, in place."""
@@ -115,7 +141,7 @@ class Problem(NamedTuple):
 
     def fixed(self, keys: Array, moments: Array) -> Array:
         """Return which keys are constants that the solver leaves as they are."""
-        if self.fits_constants:
+        if self.fits_constants or (self.remembered and self.remembered.weight):
             return np.zeros(len(keys), bool)
         return (self.deviations(keys, moments) == 0) & _are_features(keys)
 
@@ -127,7 +153,7 @@ class Problem(NamedTuple):
             units = self.deviations(keys, moments)
         else:
             spreads = self.unusual.spreads.at(keys, self.deviations(keys, moments))
-            others = self.unusual.spreads.at(keys, _usual_values(moments)) if self.has_amounts else 1.0
+            others = self.unusual.spreads.at(keys, usual_values(moments)) if self.has_amounts else 1.0
             units = np.where((keys >= 0) & (keys < self.numbers), spreads, others)
         return np.where(_are_features(keys), units / self.scales(keys, moments), 0)
 
@@ -148,12 +174,26 @@ class Problem(NamedTuple):
             return [linear, factors]
         return [linear + self.l2[0] * squares, factors + self.l2[-1] * squares]
 
+    def ridge_by_column(self, keys: Array, moments: Array) -> Array:
+        """Return the `ridge` of each of the keys' coefficients."""
+        ridges = self.ridge(keys, moments)
+        return np.column_stack([ridges[0]] * self.model_spec.outputs + [ridges[-1]] * self.model_spec.factors)
+
+    def anchors(self, initial: LinearScorer, keys: Array, moments: Array) -> Array:
+        """Return the coefficients of the model that training starts from."""
+        return initial.rows_of(keys) * (self.scales(keys, moments)[:, None] / self.coefficient_units)
+
     def start(self, initial: LinearScorer, keys: Array, moments: Array) -> Array:
-        """Return the coefficients of the model that training continues from."""
-        return initial.rows_of(keys) * (self.scales(keys, moments) / self.label_unit)[:, None]
+        """Return what that model adds to the table's first values. A key that has factors there gets no random ones."""
+        values = self.anchors(initial, keys, moments)
+        if self.first_factors is not None and self.remembered:
+            first = np.empty(values.shape)
+            self.first_factors.fill(first, keys, COEFFICIENTS)
+            values -= first * values[:, 1:].any(axis=1, keepdims=True)
+        return values
 
 
-def _usual_values(moments: Array) -> Array:
+def usual_values(moments: Array) -> Array:
     """Return the root mean square of each key's values, over the rows that have it."""
     ones = np.ones(len(moments))
     return np.sqrt(np.divide(moments[:, SQUARES], moments[:, WEIGHT], out=ones, where=moments[:, SQUARES] > 0))
@@ -163,9 +203,18 @@ def _are_features(keys: Array) -> Array:
     return (keys != INTERCEPT) & (keys != SCALE)
 
 
-def write_solution(worker: Worker, table: KeyedTable, keys: Array, values: Array) -> None:
-    """Add an exact solver's coefficients to their table, in a step of its own, unless earlier workers have."""
+def write_solution(
+    worker: Worker, problem: Problem, keys: Array, values: Array, moments: tuple[Array, Array] | None
+) -> None:
+    """Add an exact solver's coefficients to their table, in a step of its own, unless earlier workers have.
+
+    `moments` are this worker's keys and their moments, if those aren't in their table yet.
+    """
+    table = worker.keyed(COEFFICIENTS, problem.model_spec.columns, dtype="float64")
+    summed = worker.keyed(MOMENTS, MOMENT_COLUMNS, dtype="float64") if moments and problem.needs_moments else None
     if not worker.recall().get("solved"):
         table.push(values, keys)
+        if summed is not None and moments:
+            summed.push(moments[1], moments[0])
         worker.remember(solved=True)
         worker.clock()

@@ -1,7 +1,7 @@
 """Reading a worker's rows for a linear model, and describing the labels of all workers."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -95,10 +95,12 @@ def read(
     codes: bool,
     seed: int,
     batch_count: Callable[[int, int], int],
+    known_ids: Container[int] = (),
 ) -> LabeledRows:
     """Read this worker's rows. With `allow_dense`, rows that all come as dense vectors stay dense.
 
     With `codes`, small whole numbers and numeric ids have keys of their own. `batch_count` is the solver's.
+    The columns `known_ids` held ids for the initial model, and so do here.
     """
     features = spec.features
     memory = worker.memory
@@ -112,7 +114,7 @@ def read(
         id_columns = {}
         if codes and plain_numbers:  # Only all workers' rows tell which columns hold ids, and so what the keys are.
             raw = memory.hold(chunks)
-            id_columns = _find_id_columns(worker, raw, features, plain_numbers)
+            id_columns = _find_id_columns(worker, raw, features, plain_numbers, known_ids)
             chunks = raw.drain()
         encoder = _KeyEncoder(features, allow_dense, codes, id_columns, memory.hold())
         keyed = _in_one_form(memory.hold(map(encoder.encode, chunks)), features)
@@ -218,7 +220,7 @@ def _compact(rows: Rows) -> Rows:
 
 
 def _find_id_columns(
-    worker: Worker, chunks: SpillList[TrainingChunk], features: Features, columns: list[int]
+    worker: Worker, chunks: SpillList[TrainingChunk], features: Features, columns: list[int], known: Container[int]
 ) -> IdColumns:
     """Return those `columns` whose numbers are all whole, and mostly repeat, and aren't all among the small codes.
 
@@ -229,14 +231,14 @@ def _find_id_columns(
         counts += [_count_kinds(_finite_values(chunk, column)) for column in columns]
     found = {}
     for column, (rows, fractional, uncoded, large) in zip(columns, worker.all_reduce(counts).tolist(), strict=True):
-        if fractional or not uncoded:
+        if not (rows if column in known else uncoded and not fractional):
             continue
         unique = UniqueCount()
         low, high = np.inf, -np.inf
         for values in (_finite_values(chunk, column) for chunk in chunks):
             unique.add(number_keys(values, column))
             low, high = values.min(initial=low), values.max(initial=high)
-        if unique.total(worker) > _UNIQUE_FRACTION * rows:
+        if column not in known and unique.total(worker) > _UNIQUE_FRACTION * rows:
             continue
         if large and not features.precise:
             raise PrecisionError(f"float32 may have rounded the ids in {features.name(column)!r}")

@@ -52,6 +52,10 @@ class ByKey(NamedTuple):
         """Return the keys for which `kept` is true, with their numbers."""
         return ByKey(self.keys[kept], self.values[kept])
 
+    def joined(self, others: "ByKey") -> "ByKey":
+        """Return these keys and some others, with their numbers."""
+        return ByKey.of(np.append(self.keys, others.keys), np.append(self.values, others.values))
+
     def at(self, keys: Array, others: float | Array) -> Any:
         """Return the numbers of `keys`. Those that have none take `others`, a number or an array."""
         if not len(self.keys):
@@ -71,6 +75,11 @@ class Ranges(NamedTuple):
     reach: Array  # a value further than this from the centre is far
     spread: Array  # the root mean square of the other values, about the centre
     centred: int
+
+    @property
+    def centres(self) -> ByKey:
+        """The centred keys, and their centres."""
+        return ByKey(self.keys[: self.centred], self.centre[: self.centred])
 
 
 NO_RANGES = Ranges(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0), 0)
@@ -221,9 +230,17 @@ def _usual_moments(sample: _SortedSample, centred: Array, middle: Array, reach: 
 
 def about_zero(ranges: Ranges) -> Ranges:
     """Return the ranges for a model that can't be centred, since it has no intercept to take up the offsets."""
-    reach = ranges.reach + np.abs(ranges.centre)
-    spread = np.sqrt(ranges.spread**2 + ranges.centre**2)
-    return Ranges(ranges.keys, np.zeros(len(reach)), reach, spread, 0)
+    return about(ranges, NO_VALUES)
+
+
+def about(ranges: Ranges, centres: ByKey) -> Ranges:
+    """Return the same ranges about other centres. Keys that have none are about 0."""
+    keys = np.append(centres.keys, ranges.keys[~np.isin(ranges.keys, centres.keys)])
+    centre = np.pad(centres.values, (0, len(keys) - len(centres.keys)))
+    shifts = ByKey.of(ranges.keys, ranges.centre).at(keys, 0.0) - centre
+    reach = ByKey.of(ranges.keys, ranges.reach).at(keys, np.inf) + np.abs(shifts)
+    spread = np.sqrt(ByKey.of(ranges.keys, ranges.spread).at(keys, 0.0) ** 2 + shifts**2)
+    return Ranges(keys, centre, reach, spread, len(centres.keys))
 
 
 def narrow_variances(worker: Worker, sections: Iterable[tuple[Rows, Array]], ranges: Ranges) -> ByKey:

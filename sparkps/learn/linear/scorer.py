@@ -15,9 +15,11 @@ from sparkps.learn.data.one_row import RowFeatures
 from sparkps.learn.data.reader import read_chunk
 from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.linear import contributions, scaling
+from sparkps.learn.linear.curvature import Curvature
 from sparkps.learn.linear.entries import RowEntries, keyed_rows
 from sparkps.learn.linear.names import NO_NAMES
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
+from sparkps.learn.model import ModelData
 from sparkps.learn.part_files import KEY, PartFiles
 from sparkps.learn.row_predictions import RowMargins
 from sparkps.learn.row_source import Gathered, MemoryRows, PartFileRows, RowSource
@@ -41,6 +43,7 @@ class LinearScorer(Scorer):
     centres = NO_VALUES  # which are taken from some keys' values first
     baseline = NO_VALUES  # the row from which contributions count, once `centres` are taken from it
     scale = 1.0  # of the errors, which a Huber regression fits; no prediction depends on it
+    curvature: Curvature | None = None  # which stands for the rows that it has seen; only a continued fit needs it
 
     def __init__(self, rows: RowSource, intercepts: Array, names: pa.Table = NO_NAMES) -> None:
         self.rows = rows
@@ -72,10 +75,23 @@ class LinearScorer(Scorer):
         return self.rows.parts
 
     def lean(self) -> "LinearScorer":
-        """Return the model without its names."""
-        lean = copy.copy(self)
+        """Return the model without its names and its curvature."""
+        lean = self.for_serving()
         lean.names = NO_NAMES
         return lean
+
+    def for_serving(self) -> "LinearScorer":
+        """Return the model without its curvature."""
+        served = copy.copy(self)
+        served.curvature = None
+        return served
+
+    def with_learning_state(self, other: "LinearScorer") -> "LinearScorer":
+        """Return the model with another's curvature and scale, which a change of coordinates leaves behind."""
+        both = copy.copy(self)
+        both.curvature = other.curvature
+        both.scale = other.scale
+        return both
 
     def margins(self, batch: pa.RecordBatch, features: Features) -> Array:
         """Return the margins of a batch's rows."""
@@ -112,9 +128,10 @@ class LinearScorer(Scorer):
         return self.rows.lookup(keys)
 
     def at_keys(self, keys: Array) -> "LinearScorer":
-        """Return the model cut down to these ascending keys, in memory."""
+        """Return the model cut down to these ascending keys, in memory and without its names."""
         reduced = self.lean()
         reduced.rows = MemoryRows(keys, self.rows_of(keys))
+        reduced.curvature = self.curvature and self.curvature.at_keys(keys)
         return reduced
 
     def added(self, keys: Array, rows: Array) -> "LinearScorer":
@@ -143,7 +160,7 @@ class LinearScorer(Scorer):
         shifted = self._shifted_keys(features)
         if not len(shifted):
             return self.intercepts
-        return self.at_keys(shifted).with_origins(features, {}).intercepts
+        return self.lean().at_keys(shifted).with_origins(features, {}).intercepts
 
     def moved(self, keys: Array, offsets: Array, raw_columns: int) -> "LinearScorer":
         """Return the model that gives these margins when the values of `keys` are greater by `offsets`.
@@ -162,16 +179,20 @@ class LinearScorer(Scorer):
         return values[:, None] * self.rows_of(keys)
 
     def to_tables(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
-        """Return the saved fields and tables. Part files take the place of the tables."""
+        """Return the saved fields and tables. Part files take the place of those that have a row for each key."""
         fields = {"intercept": self.intercepts.squeeze().tolist()}
         if len(self.baseline.keys):
             fields["baseline"] = self.baseline.to_json()
         if self.scale != 1:
             fields["scale"] = self.scale
+        tables: dict[str, pa.Table] = {}
+        if self.curvature is not None:
+            further, tables = self.curvature.to_tables()
+            fields |= further
         if self.parts:
-            return fields | {"columns": self.rows.width}, {}
+            return fields | {"columns": self.rows.width}, tables
         rows = self.coefficients.ravel() if self.rows.width == 1 else as_fixed_lists(self.coefficients)
-        tables = {"coefficients": pa.table({KEY: self.keys, COEFFICIENT: rows})}
+        tables["coefficients"] = pa.table({KEY: self.keys, COEFFICIENT: rows})
         if len(self.names):
             tables["names"] = self.names
         return fields, tables
@@ -183,20 +204,25 @@ class LinearScorer(Scorer):
         columns = getattr(rows.type, "list_size", 1)
         coefficients = np.array(rows.flatten() if columns > 1 else rows, np.float64).reshape(-1, columns)
         in_memory = MemoryRows(np.array(keys, np.int64), coefficients)
-        return cls._from_fields(fields, in_memory, tables.get("names", NO_NAMES))
+        return cls._from_rows(in_memory, fields, tables)
 
     @classmethod
-    def from_parts(cls, fields: dict[str, Any], parts: PartFiles) -> "LinearScorer":
-        """Return a saved model that reads its part files."""
-        return cls._from_fields(fields, PartFileRows(parts, COEFFICIENT, fields["columns"], np.float64), NO_NAMES)
+    def from_data(cls, data: ModelData) -> "LinearScorer":
+        """Return a saved model, which reads its part files if it has any."""
+        if not data.parts:
+            return cls.from_tables(data.fields, data.tables)
+        rows = PartFileRows(data.parts, COEFFICIENT, data.fields["columns"], np.float64)
+        return cls._from_rows(rows, data.fields, data.tables)
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any], rows: RowSource, names: pa.Table) -> "LinearScorer":
+    def _from_rows(cls, rows: RowSource, fields: dict[str, Any], tables: dict[str, pa.Table]) -> "LinearScorer":
+        names = tables.get("names", NO_NAMES)
         scorer = cls(rows, np.array(fields["intercept"], np.float64, ndmin=1), names)
         if fields.get("centres"):
             scorer = CentredFactorScorer(rows, scorer.intercepts, names, ByKey.from_json(fields["centres"]))
         scorer.baseline = ByKey.from_json(fields.get("baseline", []))
         scorer.scale = fields.get("scale", 1.0)
+        scorer.curvature = Curvature.from_tables(fields, tables, rows.parts)
         return scorer
 
     @property

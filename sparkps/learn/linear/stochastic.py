@@ -18,9 +18,10 @@ from sparkps.io.spill import SpillList
 from sparkps.jit import Array, kernel
 from sparkps.kernels.elementary import power
 from sparkps.kernels.keys import seed_of
-from sparkps.learn.linear import batches, shared_moments
+from sparkps.learn.linear import batches, remembering, shared_moments
 from sparkps.learn.linear.batches import INTERCEPT, WEIGHT, HeldBatch
-from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, Problem
+from sparkps.learn.linear.problem import COEFFICIENTS, DERIVATIVES, MOMENTS, Problem
+from sparkps.learn.linear.remembering import OldRows
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.linear.validation import TableRounds, Validation
@@ -51,6 +52,7 @@ class _KeyedBatch(NamedTuple):
     resolved: ArrayLike | None  # what `worker.resolve` gave, unless that was the keys themselves
     # For each batch: its penalty, with a column for each key, and the coefficients that training continues from
     by_key: SpillList[tuple[Array | None, Array | None]] | None = None
+    old_rows: OldRows | None = None  # which take the place of the penalty, if the fit continues from a model
 
     @property
     def keys(self) -> ArrayLike:
@@ -124,7 +126,8 @@ class Stochastic:
             steps = [_KeyedBatch(part, _resolved(worker, table, part) if self.epochs else None) for part in parts]
             first = 0  # the worker's first step of training
             if problem.scaled or problem.penalized or initial or validation:
-                steps, first = _prepare(worker, problem, steps, initial)
+                rate = self.step_size * self._gradient_factor(problem, len(parts))
+                steps, first = _prepare(worker, problem, steps, initial, rate)
             rounds = TableRounds(worker, table, problem, initial, validation) if validation else None
         losses = self._descend(worker, table, problem, steps * repeats, first, len(parts), rounds)
         after = first + len(losses) * len(steps) * repeats
@@ -138,7 +141,7 @@ class Stochastic:
             if history[-1] > _HOPELESS_LOSS + first_loss:
                 raise self._diverged(f"by the last step of epoch {len(history)}")
         if problem.l1.any():
-            _push_curvature(worker, table, problem, steps, after)
+            _push_derivatives(worker, table, problem, steps, after)
         return history
 
     def coefficients(
@@ -156,8 +159,11 @@ class Stochastic:
             values += problem.start(initial, keys, moments)
         if problem.l1.any():
             # A subgradient leaves a coefficient near zero, never at it. Zero those that a Newton step would.
-            gradient, hessian = np.hsplit(tables.keyed_table(CURVATURE).lookup(keys), 2)
+            gradient, hessian = np.hsplit(tables.keyed_table(DERIVATIVES).lookup(keys), 2)
             limits = problem.weight * np.outer(problem.units(keys, moments), problem.l1)
+            if problem.remembered and initial:
+                terms = remembering.terms_of(problem, keys, moments, remembering.recalled(initial, keys))
+                limits = problem.weight * terms.l1[:, None]
             vanishes = np.abs(gradient - hessian * values) <= limits
             values[vanishes & (keys != INTERCEPT)[:, None]] = 0
         return keys, values
@@ -175,6 +181,13 @@ class Stochastic:
             "sgd": optim.SGD(decaying),
         }[self.name]
 
+    def _gradient_factor(self, problem: Problem, batch_count: int) -> float:
+        """Return what a batch's summed gradient is multiplied by.
+
+        SGD takes the mean. The others take the sum, which suits their initial accumulators.
+        """
+        return batch_count / problem.weight if self.name == "sgd" else 1.0
+
     def _descend(
         self,
         worker: Worker,
@@ -190,8 +203,7 @@ class Stochastic:
         A new worker skips its committed steps, but takes part in every collective.
         """
         log = ResumeLog(worker, "loss")
-        # SGD takes a batch's mean gradient. The others take its sum, which suits their initial accumulators.
-        factor = batch_count / problem.weight if self.name == "sgd" else 1.0
+        factor = self._gradient_factor(problem, batch_count)
         count = len(steps)
         steps_an_epoch = count + 1 if rounds else count
         losses = []
@@ -233,7 +245,9 @@ class Stochastic:
         """Return the summed loss of step `number`, and `factor` times its gradient with the penalty."""
         penalty, values = step.penalty_and_values(pulled)
         loss, gradient = problem.model_spec.evaluate(step.batch, values, problem.base)
-        if penalty is not None:
+        if step.old_rows is not None:
+            gradient = step.old_rows.completed(step.batch.number, values, gradient)
+        elif penalty is not None:
             _penalize(values, penalty, problem.model_spec.outputs, self.step_size * factor, gradient)
         if factor != 1:
             gradient *= factor
@@ -254,20 +268,25 @@ def _resolved(worker: Worker, table: KeyedTable, part: HeldBatch) -> ArrayLike |
 
 
 def _prepare(
-    worker: Worker, problem: Problem, steps: list[_KeyedBatch], initial: LinearScorer | None
+    worker: Worker, problem: Problem, steps: list[_KeyedBatch], initial: LinearScorer | None, rate: float
 ) -> tuple[list[_KeyedBatch], int]:
     """Scale the batches in place. Return them with their penalties, and the number of steps that this takes."""
     parts = [step.batch for step in steps]
     by_key: SpillList[tuple[Array | None, Array | None]] = worker.memory.hold()
+    old_rows = OldRows(worker, problem, initial, len(parts), rate) if problem.remembered and initial else None
     for part, shared in zip(parts, shared_moments.share(worker, parts), strict=True):
         moments = shared.moments
-        penalty = _batch_penalty(problem, part, shared, len(parts)) if problem.penalized else None
+        penalty = None
+        if old_rows is not None:
+            old_rows.add_batch(part.keys, *shared)
+        elif problem.penalized:
+            penalty = _batch_penalty(problem, part, shared, len(parts))
         problem.scale(part, moments)
         start = None
         if initial:
             start = problem.start(initial, part.keys, moments).astype(next(iter(part.pieces)).rows.values.dtype)
         by_key.append((penalty, start))
-    return [step._replace(by_key=by_key) for step in steps], shared_moments.steps_for(parts)
+    return [step._replace(by_key=by_key, old_rows=old_rows) for step in steps], shared_moments.steps_for(parts)
 
 
 def _batch_penalty(problem: Problem, part: HeldBatch, shared: shared_moments.SharedMoments, count: int) -> Array:
@@ -306,7 +325,9 @@ def _penalize(values: Array, penalty: Array, outputs: int, rate: float, gradient
             gradient[i, c] = (gradient[i, c] + penalty[factors_l2, i] * values[i, c]) * shortening
 
 
-def _push_curvature(worker: Worker, table: KeyedTable, problem: Problem, steps: list[_KeyedBatch], first: int) -> None:
+def _push_derivatives(
+    worker: Worker, table: KeyedTable, problem: Problem, steps: list[_KeyedBatch], first: int
+) -> None:
     """Sum each coefficient's first and second derivative of the loss, at the final model, in a step for each batch."""
     spec = problem.model_spec
 
@@ -319,9 +340,11 @@ def _push_curvature(worker: Worker, table: KeyedTable, problem: Problem, steps: 
             _, gradient = spec.evaluate(piece, values, problem.base, margins)
             hessians = [batches.weighted_squares(piece, piece.weights * own) for own in spec.loss.curvatures(margins).T]
             total += np.column_stack([gradient, *hessians])
+        if step.old_rows is not None:
+            step.old_rows.add_derivatives(step.batch.number, values, *np.hsplit(total, 2))
         return total
 
-    sums = worker.keyed(CURVATURE, 2 * spec.outputs, dtype="float64")
+    sums = worker.keyed(DERIVATIVES, 2 * spec.outputs, dtype="float64")
     while worker.step < first + len(steps):
         step = steps[worker.step - first]
         sums.push(derivatives(step), step.keys)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sparkps.client.store import Store
 from sparkps.client.worker import Worker
-from sparkps.errors import DataError
+from sparkps.errors import DataError, require
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.data.layout import Form
@@ -20,6 +20,8 @@ from sparkps.learn.data.targets import DatasetStats, LabelSpec
 from sparkps.learn.early_stopping import EarlyStopping
 from sparkps.learn.linear import (
     batches,
+    continuation,
+    curvature_sums,
     offsets,
     outliers,
     partitioned,
@@ -27,21 +29,25 @@ from sparkps.learn.linear import (
     pilot,
     reading,
     robust_labels,
+    trust,
     validation,
 )
-from sparkps.learn.linear.batches import INTERCEPT, Piece
+from sparkps.learn.linear.batches import INTERCEPT, HeldBatch, Piece
 from sparkps.learn.linear.conditioning import Conditioned, Coordinates, as_given, condition
+from sparkps.learn.linear.continuation import Continuation
+from sparkps.learn.linear.curvature import CURVATURE, Curvature, RowsSeen
+from sparkps.learn.linear.curvature_sums import BlockSample, Total
 from sparkps.learn.linear.descent import Descent
+from sparkps.learn.linear.finishing import Finishing
 from sparkps.learn.linear.names import NO_NAMES, merge_names
 from sparkps.learn.linear.objective import Objective
 from sparkps.learn.linear.pilot import PilotFit, PilotSample
 from sparkps.learn.linear.prior import agree_on_prior
-from sparkps.learn.linear.problem import COEFFICIENTS, CURVATURE, MOMENTS, SCALE, Problem
+from sparkps.learn.linear.problem import COEFFICIENTS, DERIVATIVES, MOMENTS, Problem
 from sparkps.learn.linear.reading import Bounds, LabeledRows, LabelStats
-from sparkps.learn.linear.scaling import NO_VALUES, ByKey
-from sparkps.learn.linear.scorer import CentredFactorScorer, FactorScorer, LinearScorer
+from sparkps.learn.linear.scaling import NO_VALUES
+from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.solver import Solver
-from sparkps.learn.linear.trained_tables import TrainedTables
 from sparkps.learn.linear.validation import Validation
 from sparkps.learn.metrics import metric_for
 from sparkps.learn.model_limit import NO_LIMIT, ModelLimit
@@ -67,17 +73,19 @@ class SolverPlan(NamedTuple):
     coordinates: Coordinates
     problem: Problem
     reg_param: float
+    seen: RowsSeen  # with this fit's rows
     start: LinearScorer | None = None  # from a sample, in the solver's coordinates
 
 
 class WorkerResult(NamedTuple):
-    """What each worker returns. Only the names differ, and `in_parts`."""
+    """What each worker returns. Only the names differ, and what worker 0 alone has."""
 
     stats: DatasetStats
     plan: SolverPlan
     curves: dict[str, list[float]]
     names: pa.Table
     bounds: Bounds
+    total: Total | None  # from worker 0
     in_parts: LinearScorer | None  # from worker 0, if the model is too large to collect; then there are no names
 
 
@@ -92,6 +100,7 @@ class LinearTrainer:
     initial: LinearScorer | None = None
     model_limit: ModelLimit = NO_LIMIT
     stopping: EarlyStopping = _DEFAULT_STOPPING
+    decay: float = 1.0  # the weight that the initial model's rows keep
 
     def start(self, store: Store, resources: Resources) -> Training:
         """Return the fit. It declares no tables: the workers do, once they know the classes."""
@@ -101,108 +110,92 @@ class LinearTrainer:
     def __call__(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> WorkerResult:
         """Read one worker's rows, agree on the problem with the other workers, and solve it."""
         worker.resume()
-        has_factors = self.objective.factors is not None
-        allow_dense = self.solver.exact and not has_factors
-        seed = seed_of(self.seed) >> 1
-        examples = reading.read(
-            worker, source, self.label_spec, allow_dense, has_factors, seed, self.solver.batch_count
-        )
+        examples = self._read(worker, source)
         with worker.phase("prepare"):
             stats = examples.stats
             names = examples.names
             metric = metric_for(self.stopping.metric, stats) if self.stopping.metric else None
             examples, labels = self._with_labels_described(worker, examples)
+            so_far = Continuation(self._old_curvature, self.decay, stats, labels)
+            in_rows = continuation.keys_in_rows(worker, examples, so_far.old) if self.initial else None
             rows, bounds = outliers.condition_without(
                 examples, partial(self._conditioned, worker), partial(self._outlier_bounds, worker, labels=labels)
             )
-            examples = rows.examples
-            bounds = examples.id_columns | bounds
-            plan = self._plan(worker, rows, labels)
+            bounds = self._id_bounds(rows.examples) | bounds
+            plan = self._plan(worker, rows, so_far, in_rows)
             problem = plan.problem
-            initial = self._first_model(plan)
-            slots = batches.slots_for(examples.each_rows())
-            in_units = (
-                Piece(own.rows, own.labels / problem.label_unit, own.weights, own.given_offsets)
-                for own in examples.sections.drain()
+            old_block = so_far.old and so_far.old.block
+            sample = curvature_sums.choose_block(
+                worker, rows.examples, problem.model_spec.outputs, old_block, self.decay
             )
-            own_batches = batches.cut(worker.memory, in_units, examples.layout, slots)
-            del in_units
-            examples.sections.clear()
+            own_batches = _batches_of(worker, rows.examples, problem)
+            held_out = []
+            if rows.examples.held_out:
+                held_out = [validation.batch_of(worker, rows, self.label_spec.features, bounds, problem)]
+            own_keys = batches.distinct_keys(own.keys for own in own_batches + held_out) if self.initial else None
+            first = self._finishing(plan).first_model(own_keys)
             rounds = None
-            if examples.held_out:
-                batch = validation.batch_of(worker, rows, self.label_spec.features, bounds, problem)
-                rounds = Validation(worker, batch, problem, initial, self.stopping, metric, len(stats.classes))
-
-            def keys() -> Iterable[Array]:
-                yield from (batch.keys for batch in own_batches)
-                if initial and worker.rank == 0:
-                    yield initial.keys
-
-            is_partitioned = partitioned.too_large(worker, self.model_limit, keys, problem, names)
-            if is_partitioned:
-                names = NO_NAMES
-        losses = self.solver.solve(worker, problem, own_batches, initial, rounds)
+            if held_out:
+                rounds = Validation(worker, held_out[0], problem, first, self.stopping, metric, len(stats.classes))
+            is_partitioned = self._is_too_large(worker, problem, own_batches, names)
+        losses = self.solver.solve(worker, problem, own_batches, first, rounds)
         curves = {"loss": list(map(problem.in_label_units, losses))}
         if rounds:
             curves |= rounds.curves(problem.model_spec.loss.mllib_factor if isinstance(self.solver, Descent) else 1.0)
-        in_parts = self._write_parts(worker, plan) if is_partitioned else None
-        return WorkerResult(stats, plan, curves, names, bounds, in_parts)
+        total = self._measured(worker, plan, so_far, own_batches, sample, first) if losses else None
+        in_parts = self._write_parts(worker, plan, total) if is_partitioned else None
+        total = None if worker.rank else total
+        return WorkerResult(stats, plan, curves, NO_NAMES if is_partitioned else names, bounds, total, in_parts)
 
     def collect(self, store: Store, results: list[WorkerResult]) -> tuple[Predictor, dict[str, list[float]]]:
         """Return the model in the user's own units, the history of its loss, and the penalty if it was chosen."""
         agreed = results[0]
-        plan, centres = _apart_from_narrow(agreed.plan)
         scorer = agreed.in_parts
         if scorer is None:
-            scorer = self.finished_scorer(store, plan, self._first_model(agreed.plan))
+            scorer = self._finishing(agreed.plan, agreed.total).scorer(store)
             names = [result.names for result in results]
             if self.initial:
                 names.append(self.initial.names)
             scorer.names = merge_names(names, scorer.keys)
-        if len(centres.keys):
-            scorer = CentredFactorScorer(scorer.rows, scorer.intercepts, scorer.names, centres)
-        baseline = agreed.plan.coordinates.baseline
-        scorer.baseline = baseline.where(~np.isin(baseline.keys, centres.keys))
         curves = dict(agreed.curves)
         if self.objective.reg_param is None:
-            curves[CHOSEN_PENALTY] = [plan.reg_param]
+            curves[CHOSEN_PENALTY] = [agreed.plan.reg_param]
         features = self.label_spec.features
         features = replace(features, width=agreed.stats.width, bounds=features.bounds | agreed.bounds)
         return Predictor(features, agreed.stats.classes, scorer), curves
 
-    def finished_scorer(self, tables: TrainedTables, plan: SolverPlan, initial: LinearScorer | None) -> LinearScorer:
-        """Return the model for the keys that the tables show, in the user's units. `initial` is in the solver's."""
-        problem = plan.problem
-        outputs = problem.model_spec.outputs
-        keys, values = self.solver.coefficients(tables, problem, initial)
-        first, middle, last = keys.searchsorted([SCALE, INTERCEPT, INTERCEPT + 1])  # A part of a model may lack both.
-        scale = float(values[first:middle].sum()) * problem.label_unit
-        intercepts = (problem.base + values[middle:last, :outputs].sum(axis=0)) * problem.label_unit
-        keys = np.delete(keys, slice(first, last))
-        values = np.delete(values, slice(first, last), axis=0)
-        if problem.scaled:
-            values /= problem.scales(keys, tables.keyed_table(MOMENTS).lookup(keys))[:, None]
-        with np.errstate(over="ignore"):
-            is_factor = np.arange(problem.model_spec.columns) >= outputs
-            # Factors are multiplied in pairs, so each takes the root of the label's unit.
-            values *= np.where(is_factor, np.sqrt(problem.label_unit), problem.label_unit)
-        scorer_class = FactorScorer if problem.model_spec.factors else LinearScorer
-        scorer = scorer_class.from_arrays(keys, values, intercepts)
-        if initial:
-            absent = ~np.isin(initial.keys, keys, assume_unique=True)
-            scorer = scorer.added(initial.keys[absent], initial.coefficients[absent])
-        if problem.box:  # The change to the user's coordinates is exact for all that has a bound.
-            scorer = problem.box.enclosing(scorer)
-        scorer = plan.coordinates.for_user(scorer)
-        if not (np.isfinite(scorer.coefficients).all() and np.isfinite(scorer.intercepts).all()):
-            raise DataError(
-                f"a coefficient is beyond the range of a double, since {self.label_spec.label!r} is too large for its "
-                "feature; change the units of one of them"
-            )
-        scorer = _tidied(scorer, problem)
-        if problem.model_spec.loss.fits_scale:
-            scorer.scale = scale
-        return scorer
+    @property
+    def _old_curvature(self) -> Curvature | None:
+        return None if self.initial is None else self.initial.curvature
+
+    @property
+    def _old_id_columns(self) -> list[int]:
+        """The numeric columns that the initial factorization machine took as ids."""
+        if self.initial is None:
+            return []
+        if self.initial.curvature is not None:
+            return list(self.initial.curvature.seen.id_columns)
+        numbers = self.label_spec.features.of_form(Form.NUMBER)
+        return list(np.intersect1d(self.initial.names["column"].to_numpy(), numbers).tolist())
+
+    def _read(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> LabeledRows:
+        """Return the worker's rows. A new id counts, however far it is from those of the initial model."""
+        has_factors = self.objective.factors is not None
+        allow_dense = self.solver.exact and not has_factors
+        ids = self._old_id_columns
+        features = self.label_spec.features
+        bounds = {column: own for column, own in features.bounds.items() if column not in ids}
+        spec = replace(self.label_spec, features=replace(features, bounds=bounds))
+        seed = seed_of(self.seed) >> 1
+        return reading.read(worker, source, spec, allow_dense, has_factors, seed, self.solver.batch_count, ids)
+
+    def _id_bounds(self, examples: LabeledRows) -> Bounds:
+        """Return the bounds of the columns of ids, which include those that the initial model has for them."""
+        bounds = {}
+        for column, (low, high) in examples.id_columns.items():
+            old_low, old_high = self.label_spec.features.bounds.get(column, (low, high))
+            bounds[column] = min(low, old_low), max(high, old_high)
+        return bounds
 
     def _with_labels_described(self, worker: Worker, examples: LabeledRows) -> tuple[LabeledRows, LabelStats]:
         """Return the rows with the labels that the solver is to learn, and the statistics of those."""
@@ -225,14 +218,21 @@ class LinearTrainer:
         """Return the rows in the coordinates that all workers agree on."""
         model_spec = self.objective.model_spec(examples.stats)
         features = self.label_spec.features
-        if isinstance(self.solver, Descent) and features.vector:  # MLlib's steps are in the user's own units.
-            return as_given(examples)
+        old = self._old_curvature
+        is_centred = old is not None and len(old.centres.keys) > 0
+        if isinstance(self.solver, Descent) and features.vector and not is_centred:
+            return as_given(examples)  # MLlib's steps are in the user's own units.
         if model_spec.outputs > 1 and examples.sections[0].rows.is_dense:
             with_keys = examples.sections.map(lambda own: own._replace(rows=own.rows.take(np.arange(own.rows.size))))
             examples = examples._replace(sections=with_keys)
         bounds = self.objective.bounds
         has_free_intercept = model_spec.fit_intercept and not (bounds and bounds.on_intercepts)
-        return condition(worker, examples, features, has_free_intercept and model_spec.fit_linear)
+        may_centre = has_free_intercept and model_spec.fit_linear
+        require(
+            may_centre or not is_centred,
+            f"the initial model learned an intercept without bounds, and linear terms; {continuation.FORGET}",
+        )
+        return condition(worker, examples, features, may_centre, old)
 
     def _outlier_bounds(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> Bounds:
         """Return bounds for the raw columns whose far values a fit on a sample judges to be outliers."""
@@ -241,32 +241,88 @@ class LinearTrainer:
         problem = replace(self.objective, factors=None).problem(rows, labels, 0.0, scaled=False)
         return outliers.find_bounds(worker, rows, problem)
 
-    def _plan(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> SolverPlan:
+    def _plan(
+        self, worker: Worker, rows: Conditioned, so_far: Continuation, in_rows: tuple[Array, Array] | None
+    ) -> SolverPlan:
         """Set the problem up, with the help of fits on a sample where it needs them."""
-        objective = self.objective
-        reg_param = objective.reg_param or 0.0
-        if objective.factors:
+        if self.objective.factors:
             self._require_varied_amounts(rows)
+        plan = self._penalized(worker, rows, so_far)
+        so_far.require_same_loss(plan.problem.model_spec)
+        problem = plan.problem
+        if first := self._finishing(plan).first_model(NO_VALUES.keys):
+            base = first.intercepts if problem.model_spec.fit_intercept else np.zeros(first.outputs)
+            problem = problem._replace(base=base / problem.label_unit)
+        plan = plan._replace(problem=problem, seen=plan.seen._replace(id_columns=self._all_id_columns(rows)))
+        return plan if in_rows is None else self._remembering(worker, rows, so_far, plan, *in_rows)
+
+    def _all_id_columns(self, rows: Conditioned) -> tuple[int, ...]:
+        return tuple(sorted({*self._old_id_columns, *rows.examples.id_columns}))
+
+    def _penalized(self, worker: Worker, rows: Conditioned, so_far: Continuation) -> SolverPlan:
+        """Return the plan with the penalty of all rows so far, and with any start that a sample gives."""
+        objective = self.objective
+        labels = so_far.all_labels
+        # A standardized penalty is a sum over the rows, of which a key that the old rows lack has only the new part.
+        growth = 1.0 if objective.standardize is True else so_far.growth
+        reg_param = objective.reg_param or 0.0
         scaled = rows.uneven and bool(objective.factors or not self.solver.exact)
-        problem = objective.problem(rows, labels, reg_param, scaled)
+        problem = objective.problem(rows, labels, reg_param * growth, scaled)
         if isinstance(self.solver, Descent):
-            return SolverPlan(rows.coordinates, problem._replace(label_unit=1.0, base=np.zeros(1)), reg_param)
+            problem = problem._replace(label_unit=1.0, base=np.zeros(1))
+            return SolverPlan(rows.coordinates, problem, reg_param, so_far.seen(problem))
         if objective.factors and objective.factors.prior:
-            problem = problem._replace(prior=agree_on_prior(worker, rows.examples, objective.factors.prior))
-        strength, noise, start = self._findings(worker, rows, labels, problem)
+            prior = agree_on_prior(worker, rows.examples, objective.factors.prior, so_far.old_entries)
+            problem = problem._replace(prior=prior)
+        seen = so_far.seen(problem)
+        strength, noise, start = self._findings(worker, rows, labels, problem, so_far.chosen)
         if strength is not None and problem.prior:
             problem = problem._replace(prior=problem.prior.with_noise(noise)._replace(linear=strength))
         elif strength is not None:
-            reg_param = strength * objective.penalty_unit(rows.examples.stats, labels) / labels.weight
-            reg_param = float(f"{reg_param:.2g}")  # so that the figure shown repeats the fit
-            problem = objective.problem(rows, labels, reg_param, scaled)
-        return self._with_start(SolverPlan(rows.coordinates, problem, reg_param), start, rows.far_keys)
+            unit = objective.penalty_unit(rows.examples.stats, labels) / (labels.weight * growth)
+            reg_param = float(f"{strength * unit:.2g}")  # so that the figure shown repeats the fit
+            problem = objective.problem(rows, labels, reg_param * growth, scaled)
+        if strength is not None and not so_far.chosen:
+            seen = seen._replace(strength=strength, noise=noise, chosen_from=so_far.stats.rows)
+        return self._with_start(SolverPlan(rows.coordinates, problem, reg_param, seen), start, rows.far_keys)
+
+    def _remembering(
+        self, worker: Worker, rows: Conditioned, so_far: Continuation, plan: SolverPlan, present: Array, absent: Array
+    ) -> SolverPlan:
+        """Return the plan in which the initial model's rows count, given what `keys_in_rows` has found."""
+        problem = plan.problem
+        if raw_columns := rows.coordinates.raw_columns:  # A number that is 0 in all rows is there all the same.
+            is_number = (absent >= 0) & (absent < raw_columns) & np.isin(absent, rows.coordinates.centres.keys)
+            present = np.union1d(present, absent[is_number])
+            absent = absent[~is_number]
+        share = 1.0 if self.objective.standardize is True else 1 / so_far.growth
+        if (
+            self.objective.reg_param is None
+        ):  # A chosen penalty doesn't grow with the rows, and only the decay wears it.
+            share = 1 - self.decay
+        remembered = so_far.remembered(problem, present, absent, share)
+        plan = plan._replace(problem=problem._replace(remembered=remembered))
+        if so_far.old is not None or not self.decay:
+            return plan
+
+        def choose(sample: PilotSample) -> float:
+            first = self._finishing(plan).first_model(sample.batch.keys)
+            assert first is not None
+            return trust.choose(plan.problem, first, sample)
+
+        assumed = self.decay * pilot.on_sample(worker, rows.examples, problem, attrgetter("far"), choose)
+        problem = problem._replace(remembered=remembered._replace(assumed=assumed))
+        return plan._replace(problem=problem, seen=plan.seen._replace(assumed=assumed))
 
     def _require_varied_amounts(self, rows: Conditioned) -> None:
         """Refuse an amount that varies so little about its mean that a pair of such would be lost in rounding."""
         keys, centres, _, spreads, _ = rows.ranges
         narrow = keys[(spreads > 0) & (spreads < _LEAST_SPREAD * np.abs(centres))]
-        if rows.examples.has_amounts and not np.isin(narrow, list(self.label_spec.features.names)).all():
+        if (
+            self._old_curvature is None
+            and rows.examples.has_amounts
+            and not np.isin(narrow, list(self.label_spec.features.names)).all()
+        ):
             features = self.label_spec.features
             names = " or ".join(repr(features.name(position)) for position in features.of_form(Form.AMOUNTS))
             raise DataError(
@@ -274,8 +330,10 @@ class LinearTrainer:
                 "from it, or give it as a column of its own"
             )
 
-    def _findings(self, worker: Worker, rows: Conditioned, labels: LabelStats, problem: Problem) -> SampleFindings:
-        """Return what fits on a sample show. Most fits on vectors need none."""
+    def _findings(
+        self, worker: Worker, rows: Conditioned, labels: LabelStats, problem: Problem, chosen: RowsSeen | None
+    ) -> SampleFindings:
+        """Return what fits on a sample show, with any penalty that is `chosen` already. Most vectors need none."""
         model_spec = problem.model_spec
         features = self.label_spec.features
         categories = bool(features.text or features.with_terms or rows.examples.id_columns)
@@ -283,21 +341,24 @@ class LinearTrainer:
         quadratic = model_spec.loss.quadratic and not problem.scaled
         needs_start = len(rows.far_keys) > 0 and model_spec.fit_linear and not quadratic
         far_keys = rows.far_keys if needs_start else None
+        chooses = self.objective.reg_param is None or bool(problem.prior and categories and model_spec.fit_linear)
         candidate = None
-        if self.objective.reg_param is None or (problem.prior and categories and model_spec.fit_linear):
+        if chooses and chosen is None:
             linear = self.objective
             if model_spec.factors:
                 linear = replace(linear, standardize="numbers", factors=None)
             unit = linear.penalty_unit(rows.examples.stats, labels)
             candidate = linear.problem(rows, labels, unit, scaled=False)
-        elif far_keys is None:
-            return SampleFindings()
-        fit = partial(_fit_sample, problem, far_keys, candidate, categories)
-        strength, noise, start = pilot.on_sample(worker, rows.examples, problem, attrgetter("far"), fit)
+        strength, noise, start = SampleFindings()
+        if candidate is not None or far_keys is not None:
+            fit = partial(_fit_sample, problem, far_keys, candidate, categories)
+            strength, noise, start = pilot.on_sample(worker, rows.examples, problem, attrgetter("far"), fit)
+        if chooses and chosen is not None:
+            strength, noise = chosen.strength, chosen.noise
         return SampleFindings(strength, noise, start and PilotFit(*start))
 
     def _with_start(self, plan: SolverPlan, start: PilotFit | None, far_keys: Array) -> SolverPlan:
-        """Return the plan that begins at the initial model, or else at the sample's coefficients for the numbers."""
+        """Return the plan that begins at the sample's coefficients for the numbers, unless it has an initial model."""
         problem = plan.problem
         if start is not None and not problem.scaled:
             problem = _with_curvatures(problem, start, far_keys)
@@ -309,33 +370,66 @@ class LinearTrainer:
         if problem.box and plan.start is None:  # so that keys which no row has come within their bounds too
             no_values = np.empty((0, problem.model_spec.outputs))
             plan = plan._replace(start=LinearScorer.from_arrays(NO_VALUES.keys, no_values, problem.base))
-        if first := self._first_model(plan):
-            base = first.intercepts if problem.model_spec.fit_intercept else np.zeros(first.outputs)
-            problem = problem._replace(base=base / problem.label_unit)
         return plan._replace(problem=problem)
 
-    def _first_model(self, plan: SolverPlan) -> LinearScorer | None:
-        """Return the model that the solver starts from, in its coordinates."""
-        first = plan.start if self.initial is None else plan.coordinates.for_solver(self.initial)
-        box = plan.problem.box
-        return box.enclosing(first) if box and first else first
+    def _finishing(self, plan: SolverPlan, total: Total | None = None) -> Finishing:
+        label = self.label_spec.label
+        return Finishing(self.solver, plan.problem, plan.coordinates, label, self.initial, plan.start, total)
 
-    def _write_parts(self, worker: Worker, agreed: SolverPlan) -> LinearScorer | None:
+    def _is_too_large(self, worker: Worker, problem: Problem, parts: list[HeldBatch], names: pa.Table) -> bool:
+        """Say whether the model must be written as part files, as it must if the initial model is in such."""
+        if self.initial and self.initial.parts:
+            if self.model_limit.folder is None:
+                raise self.initial.parts.refusal("continuing without a checkpointDir", "set one, or ")
+            return True
+
+        def keys() -> Iterable[Array]:
+            yield from (batch.keys for batch in parts)
+            yield from partitioned.keys_of(None if worker.rank else self.initial)
+
+        return partitioned.too_large(worker, self.model_limit, keys, problem, names)
+
+    def _measured(
+        self,
+        worker: Worker,
+        plan: SolverPlan,
+        so_far: Continuation,
+        parts: list[HeldBatch],
+        sample: BlockSample,
+        first: LinearScorer | None,
+    ) -> Total:
+        """Measure the rows' curvature at the trained model. An exact solver's table has all of that, not a change."""
+        problem = plan.problem
+        start = partial(problem.start, first) if first and not self.solver.exact else None
+        block = curvature_sums.measure(worker, problem, parts, sample, start)
+        _, magnitudes, centres, _, _, unread = plan.coordinates
+        no_values = np.empty((0, problem.model_spec.columns))
+        new = Curvature(NO_VALUES.keys, no_values, block, plan.seen, centres, magnitudes, unread)
+        return Total.of(new, so_far.old, so_far.units(problem), self.decay)
+
+    def _write_parts(self, worker: Worker, plan: SolverPlan, total: Total | None) -> LinearScorer | None:
         """Have the shards write the model as part files. In worker 0, return the scorer that reads them."""
-        worker.discard(COEFFICIENTS, MOMENTS, CURVATURE)
+        worker.discard(COEFFICIENTS, MOMENTS, DERIVATIVES, CURVATURE)
         if worker.rank:
             return None
-        initial = self._first_model(agreed)
-        plan, _ = _apart_from_narrow(agreed)
-        linked = agreed.coordinates.linked_keys
-        trainer = replace(self, initial=None)  # The shards need it only in the solver's coordinates.
-
-        def finish(tables: TrainedTables, keys: Array) -> LinearScorer:
-            return trainer.finished_scorer(tables, plan, initial and initial.at_keys(keys))
-
         assert self.model_limit.folder is not None
-        added = initial.keys if initial else linked
-        return partitioned.write(worker, self.model_limit.folder, COEFFICIENTS, linked, added, finish)
+        finishing = self._finishing(plan, total)
+        first = self.initial or finishing.first_model()
+        linked = plan.coordinates.linked_keys
+        return partitioned.write(worker, self.model_limit.folder, COEFFICIENTS, linked, first, finishing.scorer)
+
+
+def _batches_of(worker: Worker, examples: LabeledRows, problem: Problem) -> list[HeldBatch]:
+    """Use the training rows up, and return them as batches. Those of worker 0 have all keys of a remembered block."""
+    slots = batches.slots_for(examples.each_rows())
+    in_units = (
+        Piece(own.rows, own.labels / problem.label_unit, own.weights, own.given_offsets)
+        for own in examples.sections.drain()
+    )
+    in_all = problem.remembered.block.keys if problem.remembered and worker.rank == 0 else NO_VALUES.keys
+    parts = batches.cut(worker.memory, in_units, examples.layout, slots, in_all)
+    examples.sections.clear()
+    return parts
 
 
 def _fit_sample(
@@ -360,28 +454,3 @@ def _with_curvatures(problem: Problem, start: PilotFit, far_keys: Array) -> Prob
     """Return the problem with the curvatures that a fit on a sample found for the keys with far values."""
     unusual = problem.unusual._replace(curvatures=start.curvatures_of(far_keys))
     return problem._replace(unusual=unusual)
-
-
-def _tidied(scorer: LinearScorer, problem: Problem) -> LinearScorer:
-    """Return the model without rows of zeros, and with the classes centred as MLlib has them.
-
-    Centring changes no probability, and raises no L2 penalty. It could break a bound.
-    """
-    values = scorer.coefficients
-    intercepts = scorer.intercepts
-    if scorer.outputs > 1 and not problem.box:
-        intercepts = intercepts - intercepts.mean()
-        if not problem.l1.any():
-            values = values - values.mean(axis=1, keepdims=True)
-    if values.all():
-        return scorer.from_arrays(scorer.keys, values, intercepts)
-    nonzero = values.any(axis=1)
-    return scorer.from_arrays(scorer.keys[nonzero], values.compress(nonzero, axis=0), intercepts)
-
-
-def _apart_from_narrow(plan: SolverPlan) -> tuple[SolverPlan, ByKey]:
-    """Return the plan that finishes the model, and the centres that its scorer must take from the values itself."""
-    if not plan.problem.model_spec.factors or len(plan.coordinates.narrow) < 2:
-        return plan, NO_VALUES
-    coordinates, centres = plan.coordinates.apart_from_narrow()
-    return plan._replace(coordinates=coordinates), centres

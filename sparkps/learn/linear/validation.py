@@ -11,17 +11,18 @@ import numpy as np
 
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
-from sparkps.jit import Array, kernel
+from sparkps.jit import Array
 from sparkps.learn import metrics
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.reader import Chunk
-from sparkps.learn.data.rows import Rows, value_at
+from sparkps.learn.data.rows import Rows
 from sparkps.learn.data.targets import Targets
 from sparkps.learn.early_stopping import BEST_ROUND, BestRound, EarlyStopping
 from sparkps.learn.linear import batches, scaling
 from sparkps.learn.linear.batches import NO_OFFSETS, WEIGHT, HeldBatch, Layout, Piece
 from sparkps.learn.linear.conditioning import Conditioned
 from sparkps.learn.linear.entries import keyed_rows
+from sparkps.learn.linear.gradients import add_linear_terms
 from sparkps.learn.linear.problem import MOMENTS, SCALE, Problem
 from sparkps.learn.linear.reading import Bounds, no_rows
 from sparkps.learn.linear.scorer import LinearScorer, pair_rows
@@ -118,7 +119,7 @@ class Validation:
         """
         values = np.where(trained[:, None], values, 0.0)
         if self._initial is not None:
-            values[~trained] = self._initial.rows_of(self.keys[~trained]) / self._problem.label_unit
+            values[~trained] = self._initial.rows_of(self.keys[~trained]) / self._problem.coefficient_units
         figure = self._measure(values)
         self._log.write(len(self._figures), figure)
         self._add(figure)
@@ -157,21 +158,11 @@ class Validation:
             if spec.factors:
                 pair_rows(piece.rows, values, np.empty(spec.columns), margins.ravel())
             else:
-                _add_linear_terms(piece.rows, values, margins)
+                add_linear_terms(piece.rows, values, margins)
             margins += intercepts
             if len(piece.offsets):
                 margins += piece.offsets[:, None]
             yield Scored(margins.T, piece.labels, piece.weights)
-
-
-@kernel
-def _add_linear_terms(rows: Rows, values: Array, margins: Array) -> None:
-    for i in range(len(margins)):
-        for c in range(margins.shape[1]):
-            total = 0.0
-            for k in range(np.uint64(rows.offsets[i]), np.uint64(rows.offsets[i + 1])):
-                total += values[rows.keys[k], c] * value_at(rows, k)
-            margins[i, c] += total
 
 
 class TableRounds:

@@ -41,6 +41,5 @@ def test_an_epoch_on_a_few_new_rows_keeps_a_model_with_a_mostly_null_column():
     model = LinearRegressionModel.from_predictor(fit(LinearRegression(), table, y)[0], "first").setFeaturesCols(
         ["year"]
     )
-    predictor, history = fit(LinearRegression(initialModel=model, solver="adagrad", maxIter=1), table[:200], y[:200])
-    assert "regParam" not in history
+    predictor, _ = fit(LinearRegression(initialModel=model, solver="adagrad", maxIter=1), table[:200], y[:200])
     assert error(predictor, table, y) < 0.35

@@ -1,0 +1,135 @@
+"""How a fit of a linear model or a factorization machine takes up where its initial model left off."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sparkps.client.worker import Worker
+from sparkps.errors import require
+from sparkps.jit import Array
+from sparkps.kernels.keys import KeyIndex
+from sparkps.learn.data.targets import DatasetStats
+from sparkps.learn.linear.batches import INTERCEPT
+from sparkps.learn.linear.curvature import Block, Curvature, RowsSeen
+from sparkps.learn.linear.gradients import ModelSpec
+from sparkps.learn.linear.prior import Prior
+from sparkps.learn.linear.problem import Problem, Remembered
+from sparkps.learn.linear.reading import LabeledRows, LabelStats
+from sparkps.learn.linear.scaling import NO_VALUES
+
+_MORE_ROWS = 2  # times those that a penalty was chosen from, which are reason to choose it again
+FORGET = "keep that Param as it was, or continue from model.forServing(), which doesn't stand for its rows"
+
+
+def keys_in_rows(worker: Worker, examples: LabeledRows, old: Curvature | None) -> tuple[Array, Array]:
+    """Return those keys that any worker's rows have, and those that none has, among the keys that every row may get.
+
+    Those are the block's keys, the centred ones, and the slots of dense rows.
+    """
+    keys = NO_VALUES.keys if old is None else old.block_keys
+    if worker.all_reduce(any(rows.is_dense for rows in examples.each_rows())):
+        keys = np.union1d(keys, np.arange(examples.stats.width))
+    index = KeyIndex.of(keys)
+    found = np.zeros(len(keys) + 1, np.int64)  # The last stands for all other keys.
+    for rows in examples.each_rows():
+        if rows.is_dense:
+            found[index.find(np.flatnonzero(rows.values.reshape(rows.size, -1).any(axis=0)))] = 1
+        else:
+            found[index.find(rows.keys)] = 1
+    is_present = (worker.all_reduce(found)[:-1] > 0) | (keys == INTERCEPT)
+    return keys[is_present], keys[~is_present]
+
+
+class Continuation(NamedTuple):
+    """The initial model's rows beside a fit's own. A fit that starts afresh has no `old` curvature."""
+
+    old: Curvature | None
+    decay: float
+    stats: DatasetStats
+    labels: LabelStats  # of the fit's own rows
+
+    @property
+    def old_weight(self) -> float:
+        """The weight that the old rows keep, in the unit of the new ones."""
+        if self.old is None:
+            return 0.0
+        return self.decay * self.old.seen.weight * self.old.seen.weight_unit / self.stats.mean_weight
+
+    @property
+    def old_entries(self) -> float:
+        """The number of the old rows' entries, as far as they still count."""
+        return self.decay * self.old.seen.entries if self.old else 0.0
+
+    @property
+    def growth(self) -> float:
+        """The weight of all rows so far, as a multiple of that of the new ones."""
+        return 1 + self.old_weight / self.labels.weight
+
+    @property
+    def all_labels(self) -> LabelStats:
+        """The new rows' statistics, with the mean and the deviation of all labels so far."""
+        if self.old is None:
+            return self.labels
+        seen = self.old.seen
+        new = 1 / self.growth
+        distance = self.labels.mean - seen.label_mean
+        deviation = math.hypot(
+            math.sqrt(1 - new) * seen.label_deviation,
+            math.sqrt(new) * self.labels.deviation,
+            math.sqrt(new * (1 - new)) * distance,
+        )
+        return self.labels._replace(mean=self.labels.mean - (1 - new) * distance, deviation=deviation)
+
+    @property
+    def chosen(self) -> RowsSeen | None:
+        """What has the penalty that an earlier fit chose, unless the new rows are enough to choose a better one."""
+        if self.old is None or self.old.seen.strength is None or not self.decay:
+            return None
+        return self.old.seen if self.stats.rows <= _MORE_ROWS * self.old.seen.chosen_from else None
+
+    def require_same_loss(self, spec: ModelSpec) -> None:
+        """Refuse a loss whose curvature can't be added to the old one."""
+        is_same = self.old is None or self.old.seen.loss == spec.loss.name
+        require(is_same, f"the initial model learned with another loss; {FORGET}")
+
+    def seen(self, problem: Problem) -> RowsSeen:
+        """Return the totals of the old rows and the new."""
+        first = RowsSeen(problem.model_spec.loss.name, self.stats.mean_weight, problem.label_unit)
+        old = self.old.seen if self.old else first
+        labels = self.all_labels
+        return old._replace(
+            weight=self.decay * old.weight + labels.weight * self.stats.mean_weight / old.weight_unit,
+            rows=self.decay * old.rows + self.stats.rows,
+            entries=self.old_entries + self.stats.entries,
+            label_mean=labels.mean,
+            label_deviation=labels.deviation,
+            assumed=self.decay * old.assumed,
+        )
+
+    def units(self, problem: Problem) -> Array:
+        """Return, for each column, the saved curvature that stands for one of the solver's, against the summed loss."""
+        seen = self.seen(problem)
+        spec = problem.model_spec
+        ratio = problem.label_unit / seen.label_unit
+        of_loss = math.prod([ratio] * spec.loss.label_power) * self.stats.mean_weight / seen.weight_unit
+        return np.array([of_loss / ratio / ratio] * spec.outputs + [of_loss / ratio] * spec.factors)
+
+    def remembered(self, problem: Problem, present: Array, absent: Array, share: float) -> Remembered:
+        """Return what the solver needs of the old rows. A known key pays so great a `share` of the penalty again."""
+        spec = problem.model_spec
+        conversion = self.decay / (self.units(problem) * problem.weight)
+        if self.old is None:
+            no_block = Block(NO_VALUES.keys, NO_VALUES.values, np.empty((spec.outputs, 0, 0)))
+            return Remembered(conversion, no_block, absent, 1.0, problem.prior)
+        keys = np.intersect1d(self.old.block.keys, present)
+        block = self.old.block.at_keys(keys[np.where(keys == INTERCEPT, spec.fit_intercept, spec.fit_linear)])
+        block = block._replace(matrices=block.matrices * conversion[0])
+        prior = problem.prior and self._prior_anew(problem.prior)
+        return Remembered(conversion, block, absent, share, prior, self.decay * self.old.seen.assumed, self.old_weight)
+
+    def _prior_anew(self, prior: Prior) -> Prior:
+        """Return the part of a factorization machine's prior that the old rows' curvature doesn't have in it."""
+        assert self.old is not None
+        old_part = math.sqrt(self.old.seen.entries / (self.old_entries + self.stats.entries))
+        return prior.times(1 - self.decay, 1 - min(self.decay * old_part, 1.0))
