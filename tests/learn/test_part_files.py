@@ -69,9 +69,11 @@ def assert_same_model(partitioned, whole, rows):
     files = partitioned.parts.files
     assert len(files) > len({file.shard for file in files}) > 1
     stored = pa.Table.from_batches(map(partitioned.parts.read, files)).sort_by("key")
-    np.testing.assert_array_equal(stored["key"], whole.scorer.keys)
-    values = row_files.as_matrix(stored["coefficient"].combine_chunks())
-    np.testing.assert_allclose(values, whole.scorer.coefficients, rtol=1e-12, atol=1e-14)
+    keys = stored["key"].to_numpy()
+    assert np.isin(whole.scorer.keys, keys).all()
+    values, curvatures = (row_files.as_matrix(stored[name].combine_chunks()) for name in ("coefficient", "curvature"))
+    np.testing.assert_allclose(values, whole.scorer.rows_of(keys), rtol=1e-12, atol=1e-14)
+    np.testing.assert_allclose(curvatures, whole.scorer.curvature.rows_of(keys), rtol=1e-6)
     np.testing.assert_allclose(partitioned.margins(rows), whole.margins(rows), rtol=1e-12, atol=1e-12)
 
 
@@ -133,24 +135,28 @@ def test_parts_of_vectors_score_sparse_dense_and_empty_rows(tmp_path):
         assert_same_model(partitioned, whole, rows)
 
 
-@pytest.mark.parametrize("params", [{"maxIter": 3}, STEPS])
-def test_parts_keep_the_keys_that_only_an_initial_model_has(params, tmp_path):
-    first, _ = fit(LinearRegression(maxIter=5), NEW, LABELS["number"][:400])
-    estimator = LinearRegression(
-        initialModel=sparkps.ml.LinearRegressionModel.from_predictor(first, "first").setParams(featuresCols=list(NEW)),
-        **params,
+@pytest.mark.parametrize(("kind", "params"), [(LinearRegression, {"solver": "lbfgs"}), (FMRegressor, STEPS)])
+def test_a_fit_in_parts_continues_from_a_model_in_memory_or_in_parts(kind, params, tmp_path):
+    def continued(first, model_limit):
+        estimator = kind(initialModel=kind.model_class.from_predictor(first, "first"), decay=0.9, **params)
+        return fit_with(model_limit, estimator, TABLE, LABELS["number"], shards=2)
+
+    in_parts, in_memory = (
+        fit_with(limit, kind(**params), NEW, LABELS["number"][:400]) for limit in (into(tmp_path / "a"), NO_LIMIT)
     )
-    partitioned, whole = (
-        fit_with(model_limit, estimator, TABLE, LABELS["number"]) for model_limit in (into(tmp_path), NO_LIMIT)
-    )
-    assert_same_model(partitioned, whole, NEW)
+    formats.write(Directory(tmp_path / "saved"), formats.Saved({"model": in_parts}, None))
+    whole = continued(in_memory, NO_LIMIT)
+    assert_same_model(continued(in_memory, into(tmp_path / "b")), whole, NEW)
+    assert_same_model(continued(ps.load(tmp_path / "saved"), into(tmp_path / "c")), whole, NEW)
+    with pytest.raises(ps.LimitError, match="continuing without a checkpointDir"):
+        continued(in_parts, NO_LIMIT)
 
 
 def test_the_limit_counts_each_key_once_and_refuses_before_any_step(tmp_path):
     x = scipy.sparse.random(600, 400, 0.2, random_state=0, format="csr")
     y = LABELS["two"][:600]
     estimator = LogisticRegression(**STEPS)
-    size = 401 * 16  # with the intercept
+    size = 401 * 20  # with the intercept
     assert fit_with(ModelLimit(size + 99, Directory(tmp_path / "a"), True), estimator, x, y).parts is None
     assert fit_with(ModelLimit(size - 1, Directory(tmp_path / "b"), False), estimator, x, y).parts
     assert fit_with(ModelLimit(1, None, False), estimator, x, y).parts is None

@@ -68,7 +68,7 @@ def test_a_partitioned_model_is_trained_saved_and_scored(spark, large, tmp_path)
     for needs_all in (
         loaded.coefficientTable,
         lambda: loaded.coefficientMatrix,
-        lambda: estimator.copy().setInitialModel(loaded).fit(rows),
+        lambda: estimator.copy().setParams(initialModel=loaded, checkpointDir=None).fit(rows),
     ):
         with pytest.raises(ps.LimitError, match=r"needs the whole model.*maxModelBytes"):
             needs_all()

@@ -101,7 +101,7 @@ def test_a_disturbed_fit_gives_the_same_model(name, monkeypatch):
 
 @pytest.mark.parametrize("solver", ["normal", "lbfgs", "adagrad"])
 def test_the_figure_counts_weights_offsets_and_what_only_the_initial_model_knows(solver):
-    first, _ = fit(LinearRegression(regParam=0.1), TABLE, AMOUNT)
+    first, _ = fit(LinearRegression(regParam=0.1), TABLE, AMOUNT, offsets=np.zeros(900))
     initial = LinearRegressionModel.from_predictor(first, "first").setFeaturesCols(list(TABLE))
     weights, offsets = np.random.default_rng(1).uniform(1, 9, (2, 900))
     estimator = validated(LinearRegression(solver=solver, initialModel=initial, evalMetric="mse"), maxIter=2)
