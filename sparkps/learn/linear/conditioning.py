@@ -104,15 +104,12 @@ def condition(
     """
     raw_columns = 0 if features.vector else len(features.names)
     is_settled = old is not None and len(old.centres.keys) + len(old.magnitudes.keys) > 0
-    if is_settled:  # Rows whose values are all 1 may hold none.
-        explicit = examples.sections.map(lambda own: own._replace(rows=_with_values(own.rows)))
-        examples = examples._replace(sections=explicit)
-    elif not worker.all_reduce(any(_may_be_uneven(rows, features) for rows in examples.each_rows())):
+    if not (is_settled or worker.all_reduce(any(_may_be_uneven(rows, features) for rows in examples.each_rows()))):
         return as_given(examples, raw_columns)
     magnitudes = scaling.find_magnitudes(worker, examples.each_rows()) if features.precise else NO_VALUES
     if old is not None:
         magnitudes = _settled_magnitudes(magnitudes, old)
-    samples = [scaling.sample_of(own.rows, own.draws, examples.stats) for own in examples.sections]
+    samples = [_with_values(scaling.sample_of(own.rows, own.draws, examples.stats)) for own in examples.sections]
     measured = scaling.agree_on_ranges(worker, [scaling.divided(sample, magnitudes) for sample in samples])
     ranges = measured if centre else scaling.about_zero(measured)
     unread = _unread(measured, raw_columns, old)
@@ -120,7 +117,7 @@ def condition(
         ranges = measured = scaling.about(measured, _settled_centres(measured, old))
 
     def centred(section: Section) -> Section:
-        rows, far = scaling.centre(scaling.divided(section.rows, magnitudes), ranges)
+        rows, far = scaling.centre(scaling.divided(_with_values(section.rows), magnitudes), ranges)
         return section._replace(rows=rows, far=far)
 
     sections = worker.memory.hold(map(centred, examples.sections.drain() if features.vector else examples.sections))
@@ -146,6 +143,7 @@ def condition(
 
 
 def _with_values(rows: Rows) -> Rows:
+    """Return the rows with their values, which they may lack if all are 1."""
     return rows._replace(values=rows.explicit_values())
 
 
