@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from sparkps.client.store import Store
     from sparkps.client.table import KeyedTable, Table
     from sparkps.client.worker import Worker
+    from sparkps.learn.als.recommender import Recommender
     from sparkps.learn.data.bags import Bags
     from sparkps.learn.data.local_frames import string_keys
     from sparkps.learn.formats import load
@@ -84,6 +85,7 @@ __all__ = [
     "ParameterStore",
     "Partition",
     "Predictor",
+    "Recommender",
     "Reduction",
     "SparkPSError",
     "StorageError",
@@ -127,6 +129,7 @@ _MODULES = {
     "TableSpec": "sparkps.store.spec",
     "TrainResult": "sparkps.training",
     "TrainingSummary": "sparkps.report.summary",
+    "Recommender": "sparkps.learn.als.recommender",
     "WordVectors": "sparkps.learn.word2vec.vectors",
     "Worker": "sparkps.client.worker",
     "codec": "sparkps.store.codec",

@@ -6,6 +6,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
+import als
 import chart
 import glm
 import growth
@@ -35,10 +36,11 @@ PARTS = {
     "counts": losses.counts,
     "ranking": losses.ranking,
     "claims-and-queries": losses.real_claims_and_queries,
+    "als": als.ratings,
     "tenfold": tenfold.rows_and_memory,
     "wire": wire.beside_a_socket,
 }
-PACKAGES = ["sparkps", "pyspark", "numba", "numpy", "pyarrow", "xgboost", "lightgbm", "vowpalwabbit"]
+PACKAGES = ["sparkps", "pyspark", "numba", "numpy", "pyarrow", "xgboost", "lightgbm", "vowpalwabbit", "implicit"]
 DISTRIBUTIONS = {"xgboost": "xgboost-cpu"}
 ROWS = 1_000_000
 

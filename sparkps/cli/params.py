@@ -35,7 +35,9 @@ def load_model(spark: SparkSession, args: argparse.Namespace) -> Any:
     """Return the saved model that is named, with the values of --param."""
     folder = path_for_spark(args.model)
     require(exists(spark, folder), f"there is no model at {folder}")
-    return sparkps.ml.load(folder).setParams(**_values(args))
+    model = sparkps.ml.load(folder)
+    require(not isinstance(model, sparkps.ml.ALSModel), f"{folder} holds an ALSModel, which only Python programs use")
+    return model.setParams(**_values(args))
 
 
 def learns_words(params: Params) -> bool:

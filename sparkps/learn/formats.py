@@ -43,7 +43,7 @@ def load(path: "str | os.PathLike[str]") -> Model:
             classifier or a regression of sparkps. In a saved tuning result, give the folder `bestModel/`.
 
     Returns:
-        A `Predictor` for a classifier or a regression, and `WordVectors` for Word2Vec.
+        A `Predictor` for a classifier or a regression, `WordVectors` for Word2Vec, and a `Recommender` for ALS.
 
     Raises:
         ArgumentError: The folder holds no sparkps model, one that needs a later release, or another stage.

@@ -134,6 +134,15 @@ class PartFiles:
         return file._replace(path=path)
 
 
+def write_shard(folder: Directory, shard: int, rows: pa.RecordBatch) -> list[PartFile]:
+    """Write all rows of one shard, which have ascending keys, under a model's `folder`."""
+    data = folder / _DATA
+    data.create()
+    rows_a_file = max(1, PART_BYTES * len(rows) // max(1, rows.nbytes))
+    starts = range(0, len(rows), rows_a_file)
+    return [_write_file(data, shard, number, rows.slice(start, rows_a_file)) for number, start in enumerate(starts)]
+
+
 def _write_file(data: Directory, shard: int, number: int, batch: pa.RecordBatch) -> PartFile:
     name = f"part-{shard:05}-{number:05}.arrow"
     written = row_files.write(data, name, batch)

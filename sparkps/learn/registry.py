@@ -24,6 +24,7 @@ MODEL_KINDS = [
     ModelKind("glm", "sparkps.learn.glm.scorer:GLMScorer", "sparkps.ml.glm"),
     ModelKind("trees", "sparkps.learn.trees.forest:Forest", "sparkps.ml.trees"),
     ModelKind("word2vec", "sparkps.learn.word2vec.vectors:WordVectors", "sparkps.ml.word2vec"),
+    ModelKind("als", "sparkps.learn.als.recommender:Recommender", "sparkps.ml.als"),
 ]
 
 

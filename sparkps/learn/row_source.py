@@ -53,6 +53,10 @@ class RowSource(ABC):
         """Return a new matrix with the rows of these keys. An unknown key has zeros."""
 
     @abstractmethod
+    def attribute(self, name: str, keys: Array) -> pa.Array:
+        """Return the values in a further column for at least one key. All of the keys must have a row."""
+
+    @abstractmethod
     def gather(self, offsets: Array, keys: Array) -> Iterator[Gathered]:
         """Yield the rows for scoring, in runs of examples.
 
@@ -113,6 +117,10 @@ class MemoryRows(RowSource):
         rows = self.values.take(indices, axis=0)
         rows[indices < 0] = 0
         return rows
+
+    def attribute(self, name: str, keys: Array) -> pa.Array:
+        """Return the values in a further column for some known keys."""
+        return self.attributes[name].take(self.find(keys))
 
     def gather(self, offsets: Array, keys: Array) -> Iterator[Gathered]:
         """Yield one run, of all examples."""
@@ -185,6 +193,12 @@ class PartFileRows(RowSource):
         for positions, stored, indices in self._locate(keys):
             rows[positions] = stored.values[indices]
         return rows
+
+    def attribute(self, name: str, keys: Array) -> pa.Array:
+        """Return the values in a further column for some known keys."""
+        found = list(self._locate(keys))
+        values = pa.concat_arrays([stored.attributes[name].take(indices) for _, stored, indices in found])
+        return values.take(np.argsort(np.concatenate([positions for positions, _, _ in found])))
 
     def gather(self, offsets: Array, keys: Array) -> Iterator[Gathered]:
         """Yield runs of examples, each with a copy of the rows of its distinct keys."""

@@ -40,6 +40,7 @@ import decimal
 import os
 import pyspark.ml.base
 import pyspark.ml.linalg
+import sparkps.ml.als
 import sparkps.ml.factors
 import sparkps.ml.glm
 import sparkps.ml.linear
@@ -48,6 +49,8 @@ import sparkps.ml.word2vec
 import typing
 
 __all__ = [
+    "ALS",
+    "ALSModel",
     "Estimator",
     "FMClassificationModel",
     "FMClassifier",
@@ -95,6 +98,110 @@ __all__ = [
     "tuning",
     "util",
 ]
+
+class _ALSAccessors:
+    def getRatingCol(self) -> str:
+        """Return `ratingCol`: the column of ratings; if it is empty text, every rating is 1."""
+    def setRatingCol(self, value: str) -> Self:
+        """Set `ratingCol`: the column of ratings; if it is empty text, every rating is 1."""
+    def getRank(self) -> int:
+        """Return `rank`: the number of factors that each user and each item gets."""
+    def setRank(self, value: int) -> Self:
+        """Set `rank`: the number of factors that each user and each item gets."""
+    def getMaxIter(self) -> int:
+        """Return `maxIter`: the number of iterations, each of which solves for both sides."""
+    def setMaxIter(self, value: int) -> Self:
+        """Set `maxIter`: the number of iterations, each of which solves for both sides."""
+    def getRegParam(self) -> float:
+        """Return `regParam`: the L2 penalty on an id's factors, for each of its ratings."""
+    def setRegParam(self, value: float) -> Self:
+        """Set `regParam`: the L2 penalty on an id's factors, for each of its ratings."""
+    def getImplicitPrefs(self) -> bool:
+        """Return `implicitPrefs`: whether a rating is only the confidence that the user likes the item."""
+    def setImplicitPrefs(self, value: bool) -> Self:
+        """Set `implicitPrefs`: whether a rating is only the confidence that the user likes the item."""
+    def getAlpha(self) -> float:
+        """Return `alpha`: with implicitPrefs, the confidence that each unit of a rating adds."""
+    def setAlpha(self, value: float) -> Self:
+        """Set `alpha`: with implicitPrefs, the confidence that each unit of a rating adds."""
+    def getNonnegative(self) -> bool:
+        """Return `nonnegative`: whether no factor may be negative."""
+    def setNonnegative(self, value: bool) -> Self:
+        """Set `nonnegative`: whether no factor may be negative."""
+    def getNumUserBlocks(self) -> int:
+        """Return `numUserBlocks`: tunes only MLlib's engine; accepted and unused."""
+    def setNumUserBlocks(self, value: int) -> Self:
+        """Set `numUserBlocks`: tunes only MLlib's engine; accepted and unused."""
+    def getNumItemBlocks(self) -> int:
+        """Return `numItemBlocks`: tunes only MLlib's engine; accepted and unused."""
+    def setNumItemBlocks(self, value: int) -> Self:
+        """Set `numItemBlocks`: tunes only MLlib's engine; accepted and unused."""
+    def getCheckpointInterval(self) -> int:
+        """Return `checkpointInterval`: tunes only MLlib's engine; accepted and unused."""
+    def setCheckpointInterval(self, value: int) -> Self:
+        """Set `checkpointInterval`: tunes only MLlib's engine; accepted and unused."""
+    def getIntermediateStorageLevel(self) -> str:
+        """Return `intermediateStorageLevel`: tunes only MLlib's engine; accepted and unused."""
+    def setIntermediateStorageLevel(self, value: str) -> Self:
+        """Set `intermediateStorageLevel`: tunes only MLlib's engine; accepted and unused."""
+    def getFinalStorageLevel(self) -> str:
+        """Return `finalStorageLevel`: tunes only MLlib's engine; accepted and unused."""
+    def setFinalStorageLevel(self, value: str) -> Self:
+        """Set `finalStorageLevel`: tunes only MLlib's engine; accepted and unused."""
+
+class _ALSModelParamsAccessors:
+    def getUserCol(self) -> str:
+        """Return `userCol`: the column of the users' ids: whole numbers or strings."""
+    def setUserCol(self, value: str) -> Self:
+        """Set `userCol`: the column of the users' ids: whole numbers or strings."""
+    def getItemCol(self) -> str:
+        """Return `itemCol`: the column of the items' ids: whole numbers or strings."""
+    def setItemCol(self, value: str) -> Self:
+        """Set `itemCol`: the column of the items' ids: whole numbers or strings."""
+    def getPredictionCol(self) -> str:
+        """Return `predictionCol`: the output column of predicted ratings."""
+    def setPredictionCol(self, value: str) -> Self:
+        """Set `predictionCol`: the output column of predicted ratings."""
+    def getColdStartStrategy(self) -> str:
+        """Return `coldStartStrategy`: what transform does with an unknown user or item: predict nan, or drop the row."""
+    def setColdStartStrategy(self, value: str) -> Self:
+        """Set `coldStartStrategy`: what transform does with an unknown user or item: predict nan, or drop the row."""
+    def getBlockSize(self) -> int:
+        """Return `blockSize`: tunes only MLlib's engine; accepted and unused."""
+    def setBlockSize(self, value: int) -> Self:
+        """Set `blockSize`: tunes only MLlib's engine; accepted and unused."""
+
+class _WarmStartAccessors:
+    def getInitialModel(self) -> pyspark.ml.base.Model | str | None:
+        """Return `initialModel`: a model to continue from, or the path of one, which each fit reads."""
+    def setInitialModel(self, value: pyspark.ml.base.Model | str | os.PathLike[str] | None) -> Self:
+        """Set `initialModel`: a model to continue from, or the path of one, which each fit reads."""
+    def getDecay(self) -> float:
+        """Return `decay`: the weight that the initial model's rows keep, from 0 (none) to 1 (in full)."""
+    def setDecay(self, value: float) -> Self:
+        """Set `decay`: the weight that the initial model's rows keep, from 0 (none) to 1 (in full)."""
+
+class _StoreParamsAccessors:
+    def getSeed(self) -> int:
+        """Return `seed`: the random seed."""
+    def setSeed(self, value: int) -> Self:
+        """Set `seed`: the random seed."""
+    def getNumWorkers(self) -> int | None:
+        """Return `numWorkers`: workers that train at once; by default the data sets it, up to the slots."""
+    def setNumWorkers(self, value: int | None) -> Self:
+        """Set `numWorkers`: workers that train at once; by default the data sets it, up to the slots."""
+    def getNumShards(self) -> int | None:
+        """Return `numShards`: shards of the parameter store; by default set by the number of workers."""
+    def setNumShards(self, value: int | None) -> Self:
+        """Set `numShards`: shards of the parameter store; by default set by the number of workers."""
+    def getPlacement(self) -> str:
+        """Return `placement`: where shards live: workers, driver, barrier or auto."""
+    def setPlacement(self, value: str) -> Self:
+        """Set `placement`: where shards live: workers, driver, barrier or auto."""
+    def getCheckpointDir(self) -> str | None:
+        """Return `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
+    def setCheckpointDir(self, value: str | os.PathLike[str] | None) -> Self:
+        """Set `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
 
 class _FMParamsAccessors:
     def getSolver(self) -> str:
@@ -239,38 +346,6 @@ class _SupervisedParamsAccessors:
         """Return `evalMetric`: what the validation rows measure, such as areaUnderROC; the loss if unset."""
     def setEvalMetric(self, value: str | None) -> Self:
         """Set `evalMetric`: what the validation rows measure, such as areaUnderROC; the loss if unset."""
-
-class _StoreParamsAccessors:
-    def getSeed(self) -> int:
-        """Return `seed`: the random seed."""
-    def setSeed(self, value: int) -> Self:
-        """Set `seed`: the random seed."""
-    def getNumWorkers(self) -> int | None:
-        """Return `numWorkers`: workers that train at once; by default the data sets it, up to the slots."""
-    def setNumWorkers(self, value: int | None) -> Self:
-        """Set `numWorkers`: workers that train at once; by default the data sets it, up to the slots."""
-    def getNumShards(self) -> int | None:
-        """Return `numShards`: shards of the parameter store; by default set by the number of workers."""
-    def setNumShards(self, value: int | None) -> Self:
-        """Set `numShards`: shards of the parameter store; by default set by the number of workers."""
-    def getPlacement(self) -> str:
-        """Return `placement`: where shards live: workers, driver, barrier or auto."""
-    def setPlacement(self, value: str) -> Self:
-        """Set `placement`: where shards live: workers, driver, barrier or auto."""
-    def getCheckpointDir(self) -> str | None:
-        """Return `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
-    def setCheckpointDir(self, value: str | os.PathLike[str] | None) -> Self:
-        """Set `checkpointDir`: a folder that all executors reach, for checkpoints and for large models."""
-
-class _WarmStartAccessors:
-    def getInitialModel(self) -> pyspark.ml.base.Model | str | None:
-        """Return `initialModel`: a model to continue from, or the path of one, which each fit reads."""
-    def setInitialModel(self, value: pyspark.ml.base.Model | str | os.PathLike[str] | None) -> Self:
-        """Set `initialModel`: a model to continue from, or the path of one, which each fit reads."""
-    def getDecay(self) -> float:
-        """Return `decay`: the weight that the initial model's rows keep, from 0 (none) to 1 (in full)."""
-    def setDecay(self, value: float) -> Self:
-        """Set `decay`: the weight that the initial model's rows keep, from 0 (none) to 1 (in full)."""
 
 class _SupervisedEstimatorAccessors:
     def getCategoricalCols(self) -> list[str] | None:
@@ -617,6 +692,138 @@ class _Word2VecParamsAccessors:
         """Return `subsamplingThreshold`: words that are a greater fraction of the text are subsampled, and 0 keeps all; by default 0.001, or the fraction that 20,000 words are if that is more."""
     def setSubsamplingThreshold(self, value: float | None) -> Self:
         """Set `subsamplingThreshold`: words that are a greater fraction of the text are subsampled, and 0 keeps all; by default 0.001, or the fraction that 20,000 words are if that is more."""
+
+class ALS(_ALSAccessors, _ALSModelParamsAccessors, _WarmStartAccessors, _StoreParamsAccessors, sparkps.ml.als.ALS):
+    """Matrix factorization by alternating least squares, for explicit ratings or implicit feedback.
+
+    It takes the place of `pyspark.ml.recommendation.ALS`, and minimizes the same loss from another random start. `fit`
+    returns an `ALSModel`.
+
+    Args:
+        itemCol: the column of the items' ids: whole numbers or strings. Defaults to 'item'.
+        predictionCol: the output column of predicted ratings. Defaults to 'prediction'.
+        ratingCol: the column of ratings; if it is empty text, every rating is 1. Defaults to 'rating'.
+        userCol: the column of the users' ids: whole numbers or strings. Defaults to 'user'.
+        rank: the number of factors that each user and each item gets. Defaults to 10.
+        maxIter: the number of iterations, each of which solves for both sides. Defaults to 10.
+        regParam: the L2 penalty on an id's factors, for each of its ratings. Defaults to 0.1.
+        implicitPrefs: whether a rating is only the confidence that the user likes the item. Defaults to
+            False.
+        alpha: with implicitPrefs, the confidence that each unit of a rating adds. Defaults to 1.0.
+        nonnegative: whether no factor may be negative. Defaults to False.
+        numUserBlocks: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        numItemBlocks: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        checkpointInterval: tunes only MLlib's engine; accepted and unused. Defaults to 10.
+        intermediateStorageLevel: tunes only MLlib's engine; accepted and unused. Defaults to
+            'MEMORY_AND_DISK'.
+        finalStorageLevel: tunes only MLlib's engine; accepted and unused. Defaults to
+            'MEMORY_AND_DISK'.
+        coldStartStrategy: what transform does with an unknown user or item: predict nan, or drop the
+            row. Defaults to 'nan'.
+        blockSize: tunes only MLlib's engine; accepted and unused. Defaults to 4096.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
+        seed: the random seed. Defaults to 0.
+        numWorkers: workers that train at once; by default the data sets it, up to the slots.
+        numShards: shards of the parameter store; by default set by the number of workers.
+        placement: where shards live: workers, driver, barrier or auto. Defaults to 'auto'.
+        checkpointDir: a folder that all executors reach, for checkpoints and for large models.
+
+    Examples:
+        >>> from sparkps.ml import ALS
+        >>> rows = [("ann", "tea", 5), ("ann", "milk", 4), ("bob", "tea", 5), ("bob", "beer", 1), ("cem", "milk", 4)]
+        >>> ratings = spark.createDataFrame(rows, ["user", "item", "rating"])
+        >>> model = ALS(rank=2, nonnegative=True).fit(ratings)
+        >>> unseen = model.recommendForAllUsers(1, exclude=ratings)
+        >>> unseen.where("user = 'bob'").first().recommendations[0].item
+        'milk'
+    """
+    def __init__(
+        self,
+        *,
+        itemCol: str = 'item',
+        predictionCol: str = 'prediction',
+        ratingCol: str = 'rating',
+        userCol: str = 'user',
+        rank: int = 10,
+        maxIter: int = 10,
+        regParam: float = 0.1,
+        implicitPrefs: bool = False,
+        alpha: float = 1.0,
+        nonnegative: bool = False,
+        numUserBlocks: int = 10,
+        numItemBlocks: int = 10,
+        checkpointInterval: int = 10,
+        intermediateStorageLevel: str = 'MEMORY_AND_DISK',
+        finalStorageLevel: str = 'MEMORY_AND_DISK',
+        coldStartStrategy: str = 'nan',
+        blockSize: int = 4096,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> None: ...
+    def setParams(
+        self,
+        *,
+        itemCol: str = 'item',
+        predictionCol: str = 'prediction',
+        ratingCol: str = 'rating',
+        userCol: str = 'user',
+        rank: int = 10,
+        maxIter: int = 10,
+        regParam: float = 0.1,
+        implicitPrefs: bool = False,
+        alpha: float = 1.0,
+        nonnegative: bool = False,
+        numUserBlocks: int = 10,
+        numItemBlocks: int = 10,
+        checkpointInterval: int = 10,
+        intermediateStorageLevel: str = 'MEMORY_AND_DISK',
+        finalStorageLevel: str = 'MEMORY_AND_DISK',
+        coldStartStrategy: str = 'nan',
+        blockSize: int = 4096,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def load(cls, path: str) -> Self: ...
+    @overload
+    def fit(self, dataset: DataFrame, params: ParamMap | None = None) -> ALSModel: ...
+    @overload
+    def fit(self, dataset: DataFrame, params: list[ParamMap] | tuple[ParamMap, ...]) -> list[ALSModel]: ...
+    def fitMultiple(self, dataset: DataFrame, paramMaps: Sequence[ParamMap]) -> Iterator[tuple[int, ALSModel]]: ...
+
+class ALSModel(_ALSModelParamsAccessors, _StoreParamsAccessors, sparkps.ml.als.ALSModel):
+    """A fitted `ALS`, which has factors for each user and each item. Their dot product is the predicted rating.
+
+    Its methods that recommend return a row for each id that it knows: the id, and `recommendations`, the best first.
+    """
+    def setParams(
+        self,
+        *,
+        itemCol: str = 'item',
+        predictionCol: str = 'prediction',
+        userCol: str = 'user',
+        coldStartStrategy: str = 'nan',
+        blockSize: int = 4096,
+        seed: int = 0,
+        numWorkers: int | None = None,
+        numShards: int | None = None,
+        placement: str = 'auto',
+        checkpointDir: str | os.PathLike[str] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def load(cls, path: str) -> Self: ...
 
 class FMClassificationModel(
     _FMParamsAccessors,

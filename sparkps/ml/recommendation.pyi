@@ -4,8 +4,8 @@
 # mypy: disable-error-code="misc, override"
 """All of `pyspark.ml.recommendation`, with sparkps's classes in place of those that it implements."""
 
-from pyspark.ml.recommendation import ALS as ALS
-from pyspark.ml.recommendation import ALSModel as ALSModel
+from sparkps.ml import ALS as ALS
+from sparkps.ml import ALSModel as ALSModel
 
 __all__ = [
     "ALS",

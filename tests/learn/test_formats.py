@@ -59,13 +59,13 @@ def test_damage_does_not_bring_back_the_older_model(tmp_path, monkeypatch):
             ps.load(folder_of(both | {journal: damaged}, tmp_path / "killed"))
 
 
-@pytest.mark.parametrize("addition", [{"kind": "als"}, {"requires": ["link"]}])
+@pytest.mark.parametrize("addition", [{"kind": "topics"}, {"requires": ["link"]}])
 def test_what_a_later_release_adds_is_refused_by_name(addition, tmp_path):
     save(LINEAR, tmp_path)
     manifest = json.loads((tmp_path / "model.json").read_text())
     content, _ = manifests.encode({"model": manifest["models"]["model"] | addition}, manifest["metadata"])
     (tmp_path / "model.json").write_bytes(content)
-    with pytest.raises(ps.ArgumentError, match=r"\['(als|link)'\].*upgrade"):
+    with pytest.raises(ps.ArgumentError, match=r"\['(topics|link)'\].*upgrade"):
         ps.load(tmp_path)
 
 

@@ -16,6 +16,7 @@ from tests.support.paths import ROOT
 
 TRAINING = [
     "kernels",
+    "learn/als",
     "learn/data",
     "learn/glm",
     "learn/linear",

@@ -23,6 +23,8 @@ PRINT_OTHERWISE = {
     "FMClassifier": _FACTORS,
     "FMRegressor": _FACTORS,
     "Word2Vec": r"show\(|findSynonyms|head\(\)",
+    # Ten factors for three items leave all but the rated pairs to the random start. test_als.py starts from MLlib's.
+    "ALS": r"^predictions\[|recommendations\.",
 }
 
 

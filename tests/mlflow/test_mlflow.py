@@ -22,8 +22,8 @@ from pyspark.ml.tuning import CrossValidatorModel
 
 import sparkps as ps
 from sparkps.learn import registry
-from sparkps.ml import GBTClassifier, GBTRegressor, LinearRegression, LogisticRegression, Word2Vec, load
-from tests.support import kmeans, raw_tables
+from sparkps.ml import ALSModel, GBTClassifier, GBTRegressor, LinearRegression, LogisticRegression, Word2Vec, load
+from tests.support import kmeans, ratings, raw_tables
 from tests.support.guides import ROOT, run_examples
 from tests.support.kmeans_estimator import KMeansModel
 from tests.support.sparkless import fit, problem
@@ -265,7 +265,10 @@ def test_models_serve_from_their_own_code_without_pyspark_or_java(spark, trees, 
     assert partitioned.partsDir
     rows = json.loads((saved / "rows.json").read_text())
     columns = {name: [row[name] for row in rows] for name in partitioned.getFeaturesCols()}
+    pairs = {"user": [0, 1, 2], "item": [2, 1, 0]}
+    recommender = ALSModel.from_predictor(ratings.fit(ratings.table(300, users=9, items=9))[0], "als")
     cases = [
+        (recommender, pairs, "prediction", recommender.predictor().predict(pairs)),
         (trees, TABLE.to_dict("list"), "probability", trees.predictor().predict_proba(TABLE)),
         (line, {"features": X.tolist()}, "prediction", line.predictor().predict(X)),
         (words, {"text": sentences}, "vector", words.predictor().embed(sentences)),

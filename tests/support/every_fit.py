@@ -21,7 +21,7 @@ from sparkps.ml import (
     LinearRegression,
     LogisticRegression,
 )
-from tests.support import sparkless, topics
+from tests.support import ratings, sparkless, topics
 
 _ROWS = 600
 
@@ -38,6 +38,11 @@ def digests():
     for architecture in ("skipgram", "cbow"):
         vectors, losses = topics.fit(topics.sentences(300), 2, architecture=architecture)
         found[architecture] = _digest(vectors.to_table().to_pydict(), losses)
+    rated = ratings.table(_ROWS, users=40, items=30)
+    first, _ = ratings.fit(rated[:400], 2, implicitPrefs=True)
+    for name, params in {"ALS": {"nonnegative": True}, "ALS, warm": {"implicitPrefs": True, "initial": first}}.items():
+        model, losses = ratings.fit(rated[300:], 2, **params)
+        found[name] = _digest([table.to_pydict() for table in model.to_data().tables.values()], losses)
     return found
 
 

@@ -34,7 +34,7 @@ from sparkps.spark.connect.slots import ConnectSlots
 from sparkps.spark.storage.folders import folder_at
 from tests.conftest import session, stop_session
 from tests.io.test_folders import check_contract
-from tests.support import raw_tables, sparkless
+from tests.support import ratings, raw_tables, sparkless
 from tests.support.by_user import check_a_run_that_loses_a_worker
 from tests.support.connect_servers import connect_server
 from tests.support.guides import examples
@@ -154,6 +154,25 @@ def test_word_vectors_fit_save_and_load(remote, tmp_path, limit):
     assert [row.word[0] for row in loaded.findSynonyms("x1", 5).collect()] == ["x"] * 5
     assert loaded.getVectors().count() == 20
     assert loaded.transform(rows).first().v == model.predict(sentences[0][0])
+
+
+@pytest.mark.parametrize("limit", ["1g", "1k"], ids=["collected", "partitioned"])
+def test_als_fits_goes_on_and_recommends(remote, tmp_path, limit):
+    rated = ratings.table(600, users=40, items=30)
+    rows = remote.createDataFrame(rated)
+    als = ml.ALS(**ratings.QUICK, numWorkers=2, checkpointDir=tmp_path / "checkpoints")
+    first, _ = ratings.fit(rated[:300])
+    ml.ALSModel.from_predictor(first, "first").save(str(tmp_path / "first"))
+    remote.conf.set("spark.sparkps.maxModelBytes", limit)
+    try:
+        model = als.setInitialModel(tmp_path / "first").fit(rows)
+    finally:
+        remote.conf.unset("spark.sparkps.maxModelBytes")
+    assert bool(model.partsDir) == (limit == "1k")
+    expected, _ = ratings.fit(rated, 2, first)
+    found = model.recommendForAllUsers(3, exclude=rows).toArrow().sort_by("user")
+    assert found.to_pylist() == expected.recommend(range(40), 3, exclude=rated).to_pylist()
+    np.testing.assert_array_equal(model.transform(rows).toArrow()["prediction"], expected.predict(rated))
 
 
 def test_a_pipeline_saved_over_itself_predicts_the_same(rows, tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from sparkps.learn.trainer import Resources
 from sparkps.ml import GBTClassifier, Word2Vec
 from sparkps.spark.run import runs
 from sparkps.store.shard import Shard
+from tests.support import ratings
 from tests.support.disturbances import MARGIN, RAW, TRAINERS, X, Y, by_step, count_exchanges, gradient
 from tests.support.sparkless import fit
 
@@ -78,6 +79,18 @@ def test_word_vectors_go_on_bit_for_bit(exchanges):
 
     calm, *disturbed = everywhere(exchanges, work, 6)
     np.testing.assert_equal(disturbed, [calm] * len(disturbed))
+
+
+def test_als_goes_on_bit_for_bit(exchanges):
+    rated = ratings.table(600, users=40, items=30)
+    first, _ = ratings.fit(rated[:300], implicitPrefs=True)
+
+    def work():
+        model, losses = ratings.fit(rated[300:], 2, first, implicitPrefs=True, maxIter=2)
+        return model.to_data().tables, losses
+
+    calm, *disturbed = everywhere(exchanges, work, 8)
+    assert disturbed == [calm] * len(disturbed)
 
 
 @pytest.mark.parametrize("mode", ["ssp", "asp"])
