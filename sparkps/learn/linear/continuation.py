@@ -57,11 +57,6 @@ class Continuation(NamedTuple):
         return self.decay * self.old.seen.weight * self.old.seen.weight_unit / self.stats.mean_weight
 
     @property
-    def old_entries(self) -> float:
-        """The number of the old rows' entries, as far as they still count."""
-        return self.decay * self.old.seen.entries if self.old else 0.0
-
-    @property
     def growth(self) -> float:
         """The weight of all rows so far, as a multiple of that of the new ones."""
         return 1 + self.old_weight / self.labels.weight
@@ -101,7 +96,7 @@ class Continuation(NamedTuple):
         return old._replace(
             weight=self.decay * old.weight + labels.weight * self.stats.mean_weight / old.weight_unit,
             rows=self.decay * old.rows + self.stats.rows,
-            entries=self.old_entries + self.stats.entries,
+            entries=self.decay * old.entries + self.stats.entries,
             label_mean=labels.mean,
             label_deviation=labels.deviation,
             assumed=self.decay * old.assumed,
@@ -121,15 +116,19 @@ class Continuation(NamedTuple):
         conversion = self.decay / (self.units(problem) * problem.weight)
         if self.old is None:
             no_block = Block(NO_VALUES.keys, NO_VALUES.values, np.empty((spec.outputs, 0, 0)))
-            return Remembered(conversion, no_block, absent, 1.0, problem.prior)
+            return Remembered(conversion, no_block, absent, share=1.0)
         keys = np.intersect1d(self.old.block.keys, present)
         block = self.old.block.at_keys(keys[np.where(keys == INTERCEPT, spec.fit_intercept, spec.fit_linear)])
         block = block._replace(matrices=block.matrices * conversion[0])
-        prior = problem.prior and self._prior_anew(problem.prior)
-        return Remembered(conversion, block, absent, share, prior, self.decay * self.old.seen.assumed, self.old_weight)
-
-    def _prior_anew(self, prior: Prior) -> Prior:
-        """Return the part of a factorization machine's prior that the old rows' curvature doesn't have in it."""
-        assert self.old is not None
-        old_part = math.sqrt(self.old.seen.entries / (self.old_entries + self.stats.entries))
-        return prior.times(1 - self.decay, 1 - min(self.decay * old_part, 1.0))
+        seen = self.old.seen
+        (of_intercept,) = self.old.block.diagonals(np.array([INTERCEPT]))[:, 0]
+        return Remembered(
+            conversion,
+            block,
+            absent,
+            share,
+            prior=Prior(*seen.prior).decayed(self.decay) if seen.prior else None,
+            assumed=self.decay * seen.assumed,
+            weight=self.old_weight,
+            of_a_row=of_intercept / self.units(problem)[0] / seen.rows,
+        )

@@ -65,6 +65,7 @@ class RowsSeen(NamedTuple):
     strength: float | None = None  # of the penalty that was chosen from the rows
     noise: float = 1.0  # the size of the errors, as that choice found it
     chosen_from: int = 0  # rows
+    prior: tuple[Any, ...] = ()  # the fields of the last `Prior`, if it is a factorization machine that has one
     assumed: float = 0.0  # the trust in a key that has a coefficient and no curvature; see `remembering.py`
     id_columns: tuple[int, ...] = ()
 
@@ -127,7 +128,7 @@ class Curvature(NamedTuple):
         return Curvature(
             *_keys_and_rows(tables[CURVATURE]),
             Block(block_keys, tables[_BLOCK]["rows"].to_numpy(), np.ascontiguousarray(matrices)),
-            seen._replace(id_columns=tuple(seen.id_columns)),
+            seen._replace(id_columns=tuple(seen.id_columns), prior=tuple(seen.prior)),
             ByKey.from_json(own["centres"]),
             ByKey.from_json(own["magnitudes"]),
             np.array(own["unread"], np.int64),

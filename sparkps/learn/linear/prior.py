@@ -24,7 +24,8 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
-from sparkps.learn.linear.batches import count_keys
+from sparkps.learn.linear.batches import count_keys, distinct_keys
+from sparkps.learn.linear.curvature import Curvature
 from sparkps.learn.linear.reading import LabeledRows
 
 _SHORT_ROW = 5  # partners, at most
@@ -42,6 +43,7 @@ class Prior(NamedTuple):
     greatest: float  # G
     by_root: float | None = None  # None for long rows
     by_row: float = 0.0
+    keys: float = 0.0  # how many distinct ones the short rows had
 
     def on_factors(self, rows: Array) -> Array:
         """Return the penalty on the factors of keys that so many rows have."""
@@ -49,10 +51,10 @@ class Prior(NamedTuple):
             return np.full(len(rows), self.greatest)
         return np.maximum(np.minimum(self.by_root * np.sqrt(rows), self.greatest), self.by_row * rows)
 
-    def times(self, linear: float, factors: float) -> "Prior":
-        """Return these fractions of the penalties on the linear coefficients and on the factors."""
-        by_root = None if self.by_root is None else factors * self.by_root
-        return Prior(linear * self.linear, factors * self.greatest, by_root, factors * self.by_row)
+    def decayed(self, decay: float) -> "Prior":
+        """Return `decay` times these penalties, for keys whose numbers of rows have been multiplied by it too."""
+        by_root = None if self.by_root is None else math.sqrt(decay) * self.by_root
+        return Prior(decay * self.linear, decay * self.greatest, by_root, self.by_row, decay * self.keys)
 
     def with_noise(self, noise: float) -> "Prior":
         """Return the prior for errors of this size, where it was for errors of 1."""
@@ -67,15 +69,24 @@ def partners_of(examples: LabeledRows) -> float:
     return max(examples.stats.entries / examples.stats.rows - len(examples.id_columns) - 1, 1.0)
 
 
-def agree_on_prior(worker: Worker, examples: LabeledRows, strength: float, old_entries: float) -> Prior:
-    """Return the prior of this strength for all workers' rows, and for an initial model's, which had `old_entries`."""
-    stats = examples.stats
+def agree_on_prior(
+    worker: Worker, examples: LabeledRows, strength: float, old: Curvature | None, decay: float
+) -> Prior:
+    """Return the prior of this strength for all workers' rows, and for those that an `old` curvature stands for."""
+    rows: float = examples.stats.rows
+    entries: float = examples.stats.entries
+    if old is not None:
+        rows += decay * old.seen.rows
+        entries += decay * old.seen.entries
     partners = partners_of(examples)
-    greatest = strength * math.sqrt(stats.entries + old_entries)
+    greatest = strength * math.sqrt(entries)
     if partners > _SHORT_ROW:
         return Prior(_LINEAR * greatest, greatest)
+    own = distinct_keys(section.keys for section in examples.each_rows())
+    keys: float = count_keys(worker, [own])
+    if old is not None and old.seen.prior:
+        new_keys = count_keys(worker, [own[~old.rows_of(own).any(axis=1)]])
+        keys = max(keys, decay * Prior(*old.seen.prior).keys + new_keys)
     by_root = strength * _BY_ROOT * math.sqrt(partners)
-    by_row = strength * _BY_ROW * count_keys(worker, (rows.keys for rows in examples.each_rows())) / stats.rows
-    by_row /= 1 + old_entries / max(stats.entries, 1)
-    prior = Prior(_LINEAR * greatest, greatest, by_root, by_row)
-    return prior.with_noise(_LOGISTIC_NOISE) if stats.classes else prior
+    prior = Prior(_LINEAR * greatest, greatest, by_root, strength * _BY_ROW * keys / rows, keys)
+    return prior.with_noise(_LOGISTIC_NOISE) if examples.stats.classes else prior

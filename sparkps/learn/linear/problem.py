@@ -60,9 +60,10 @@ class Remembered(NamedTuple):
         Array  # keys that no row has, though centring or dense rows give them entries. They keep their coefficients.
     )
     share: float  # of the L1 and L2 penalties, which a known key pays again
-    prior: Prior | None  # and what it pays of a factorization machine's
+    prior: Prior | None = None  # what the old rows' curvature has in it of a factorization machine's
     assumed: float = 0.0
     weight: float = 0.0  # of the old rows
+    of_a_row: float = 1.0  # the mean curvature of their losses
 
 
 class Problem(NamedTuple):

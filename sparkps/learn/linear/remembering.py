@@ -17,8 +17,9 @@ import numpy as np
 from sparkps.client.worker import Worker
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
-from sparkps.learn.linear.batches import WEIGHT
+from sparkps.learn.linear.batches import INTERCEPT, WEIGHT
 from sparkps.learn.linear.curvature import Block
+from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.problem import Problem, usual_values
 from sparkps.learn.linear.scorer import LinearScorer
 
@@ -56,16 +57,34 @@ def terms_of(problem: Problem, keys: Array, moments: Array, recalled: Array) -> 
     precision /= squared_scales
     in_block /= squared_scales
 
-    anew = problem._replace(l2=problem.l2 * old.share, prior=old.prior)
-    ridge = np.maximum(anew.ridge_by_column(keys, moments), problem.ridge_by_column(keys, moments) - precision)
+    anew = problem._replace(l2=problem.l2 * old.share, prior=None).ridge_by_column(keys, moments)
+    if problem.prior:
+        anew += _growth_of_prior(problem, moments, (precision + in_block)[:, 0])
+    ridge = np.maximum(anew, problem.ridge_by_column(keys, moments) - precision)
     l1 = whole_l1 = problem.l1[0] * problem.units(keys, moments) if problem.l1.any() else np.zeros(len(keys))
     if problem.l1.any():
         # The old rows may have all but paid a zero's penalty, and the more so the more of them have the key.
         paid = np.sqrt((precision + in_block).max(axis=1) / problem.weight)
         l1 = np.maximum(old.share * whole_l1, np.where(is_known, 0, whole_l1 - paid))
-    absent = np.isin(keys, old.absent)
+    absent = np.isin(keys, np.append(old.absent, INTERCEPT))  # None of these has a penalty.
     ridge[absent] = 0
     return Terms(np.where(absent, 0, l1), ridge, precision, ridge + precision + in_block)
+
+
+def _growth_of_prior(problem: Problem, moments: Array, linear_curvatures: Array) -> Array:
+    """Return what the new rows add to a factorization machine's prior, which depends on how many rows have a key.
+
+    The curvature of a key's linear coefficient tells how many of the old rows had it.
+    """
+    old = problem.remembered
+    assert old is not None
+    assert problem.prior is not None
+    paid = old.prior or Prior(0.0, 0.0)
+    old_rows = np.maximum(problem.weight * linear_curvatures - paid.linear, 0) / max(old.of_a_row, 1e-300)
+    old_rows = np.minimum(old_rows, old.weight)
+    factors = problem.prior.on_factors(old_rows + moments[:, WEIGHT]) - paid.on_factors(old_rows)
+    linear = np.full(len(factors), problem.prior.linear - paid.linear)
+    return np.maximum(np.column_stack([linear] + [factors] * problem.model_spec.factors), 0) / problem.weight
 
 
 class BlockTerm(NamedTuple):

@@ -253,7 +253,10 @@ class LinearTrainer:
         if first := self._finishing(plan).first_model(NO_VALUES.keys):
             base = first.intercepts if problem.model_spec.fit_intercept else np.zeros(first.outputs)
             problem = problem._replace(base=base / problem.label_unit)
-        plan = plan._replace(problem=problem, seen=plan.seen._replace(id_columns=self._all_id_columns(rows)))
+        plan = plan._replace(
+            problem=problem,
+            seen=plan.seen._replace(id_columns=self._all_id_columns(rows), prior=tuple(problem.prior or ())),
+        )
         return plan if in_rows is None else self._remembering(worker, rows, so_far, plan, *in_rows)
 
     def _all_id_columns(self, rows: Conditioned) -> tuple[int, ...]:
@@ -272,7 +275,7 @@ class LinearTrainer:
             problem = problem._replace(label_unit=1.0, base=np.zeros(1))
             return SolverPlan(rows.coordinates, problem, reg_param, so_far.seen(problem))
         if objective.factors and objective.factors.prior:
-            prior = agree_on_prior(worker, rows.examples, objective.factors.prior, so_far.old_entries)
+            prior = agree_on_prior(worker, rows.examples, objective.factors.prior, so_far.old, self.decay)
             problem = problem._replace(prior=prior)
         seen = so_far.seen(problem)
         strength, noise, start = self._findings(worker, rows, labels, problem, so_far.chosen)
