@@ -146,7 +146,7 @@ class HoldoutValidator(_HoldoutParams, Estimator):
     def _fit(self, dataset: DataFrame) -> HoldoutValidatorModel:
         self._check_params()
         check_frame(dataset)
-        require(not dataset.isStreaming, "fit needs a static DataFrame; only transform takes a stream")
+        require(not dataset.isStreaming, "fit needs a static DataFrame, not a stream")
         get = self.getOrDefault
         indicator = frame_columns.field_of(dataset, get("validationIndicatorCol"), "validationIndicatorCol")
         is_validation = frame_columns.flag(indicator, "validationIndicatorCol")

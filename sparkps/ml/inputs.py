@@ -16,6 +16,10 @@ from sparkps.spark.cluster.sessions import is_frame
 from sparkps.spark.data.origins import find_origins
 from sparkps.spark.data.selection import describe_columns, describe_vector, feature_columns
 
+_NOT_FOR_STREAMS = (
+    "fit needs a static DataFrame; linear models and factorization machines learn a stream with fitStream"
+)
+
 
 def check_frame(frame: object) -> None:
     """Refuse anything but a Spark DataFrame."""
@@ -35,8 +39,8 @@ def training_rows(
     With `precise`, training is to hold doubles. It does so too if the `initial` model's did.
     """
     check_frame(frame)
-    require(not frame.isStreaming, "fit needs a static DataFrame; only transform takes a stream")
-    features = replace(_describe_features(frame, params), offset=params.getOrDefault("offsetCol") or None)
+    require(not frame.isStreaming, _NOT_FOR_STREAMS)
+    features = describe_features(frame, params)
     if precise or features.precise or (initial is not None and initial.features.precise):
         features = replace(features, precise=True, origins=find_origins(frame, features))
     if initial is not None:
@@ -49,7 +53,12 @@ def training_rows(
     return frame.select(*columns.values()).toDF(*columns), spec
 
 
-def _describe_features(frame: DataFrame, params: SupervisedParams) -> Features:
+def describe_features(frame: DataFrame, params: SupervisedParams) -> Features:
+    """Return the features that an estimator's Params choose among a frame's columns."""
+    return replace(_features_without_offset(frame, params), offset=params.getOrDefault("offsetCol") or None)
+
+
+def _features_without_offset(frame: DataFrame, params: SupervisedParams) -> Features:
     vector = params.getOrDefault("featuresCol")
     raw = params.getOrDefault("featuresCols")
     marking = ("categoricalCols", "textCols", "lowercaseCols")

@@ -318,7 +318,7 @@ class ClassifierModel(ClassifierParams, SupervisedModel):
         """
         require(method in METHODS, f"method must be {' or '.join(map(repr, METHODS))}, not {method!r}")
         check_frame(dataset)
-        require(not dataset.isStreaming, "calibrate needs a static DataFrame; only transform takes a stream")
+        require(not dataset.isStreaming, "calibrate needs a static DataFrame, not a stream")
         calibrated = self.copy()
         calibrated.trained = replace(self.trained, calibration=CalibrationRows(self, dataset).calibration(method))
         return calibrated

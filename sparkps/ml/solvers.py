@@ -16,11 +16,10 @@ from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.learn.linear.trainer import LinearTrainer
 from sparkps.ml.converters import choice, flag, integer, number
-from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.ml.model import SupervisedModel
 from sparkps.ml.params import Option, SupervisedParams
+from sparkps.ml.stream import StreamEstimator
 from sparkps.ml.summaries import LinearSummary
-from sparkps.ml.warm_start import WarmStart
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark_internals import param_name
 from sparkps.store.clock import ASP, BSP, SSP, Consistency
@@ -71,7 +70,7 @@ class SolverParams(SupervisedParams):
         return _MLLIB_SOLVERS.get(solver, solver)
 
 
-class SolverEstimator(SolverParams, WarmStart, SupervisedEstimator):
+class SolverEstimator(SolverParams, StreamEstimator):
     """An estimator whose trainer takes a solver."""
 
     _step_sizes: ClassVar[dict[str, float]] = STEP_SIZES

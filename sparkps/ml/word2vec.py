@@ -176,7 +176,7 @@ class Word2Vec(_Word2VecParams, StoreEstimator):
 
     def _plan(self, dataset: DataFrame) -> tuple[DataFrame, WordTrainer]:
         sentences = self._sentences(dataset)
-        require(not dataset.isStreaming, "fit needs a static DataFrame; only transform takes a stream")
+        require(not dataset.isStreaming, "fit needs a static DataFrame, not a stream")
         return dataset.select(sentences.alias(COLUMN)), self._trainer()
 
     def _trainer(self) -> WordTrainer:

@@ -36,7 +36,7 @@ def fit(
     **options,
 ):
     """Return the predictor and the history. `x` is a pandas frame of raw columns, a matrix, or has these `features`."""
-    features = features or replace(_features_of(x), nominal=nominal or {})
+    features = features or replace(features_of(x), nominal=nominal or {})
     table = pa.Table.from_batches(batches_of(x, features))
     y = np.asarray(y)
     table = table.append_column("label", pa.array(y if y.dtype.kind in "OU" else y.astype(float)))
@@ -74,7 +74,8 @@ def fit(
         return train(replace(spec, features=replace(spec.features, precise=True)))
 
 
-def _features_of(x):
+def features_of(x):
+    """Return the features of a matrix, or of a pandas frame of numbers and strings."""
     if not isinstance(x, pd.DataFrame):
         return Features("features")
     kinds = [NUMBER if pd.api.types.is_numeric_dtype(x[name]) else TEXT for name in x]

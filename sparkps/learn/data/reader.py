@@ -116,7 +116,7 @@ class TrainingReader:
         self._precision = PrecisionCheck()
         self._width: int | None = None  # of the rows so far
         self._unique_counts: dict[int, UniqueCount] = {}
-        if features.vector is None and len(features.text) == len(features.names):
+        if features.vector is None and len(features.text) == len(features.names) and not spec.streamed:
             self._unique_counts = {position: UniqueCount() for position in features.text}
 
     def read(self, batches: Iterable[pa.RecordBatch]) -> Iterator[TrainingChunk]:

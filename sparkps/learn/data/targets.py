@@ -41,6 +41,7 @@ class LabelSpec:
     class_weight: ClassWeight = None
     weighs_validation: bool = True  # whether `class_weight` applies to the validation rows too
     group: str | None = None
+    streamed: bool = False  # whether the rows are a micro-batch, whose values may come again in later ones
 
 
 class DatasetStats(NamedTuple):
@@ -199,22 +200,29 @@ class TargetReader:
     def _read_labels(self, column: pa.Array) -> tuple[Array, Array]:
         """Return the labels, with this worker's codes for classes, and their hashes."""
         spec = self._spec
-        if column.null_count:
-            raise DataError(f"column {spec.label!r} has a null label; drop or fill such rows")
-        if pa.types.is_floating(column.type) or not spec.max_classes:
-            values = numbers(column) + 0.0  # -0.0 becomes 0.0
-            if not np.isfinite(values).all():
-                bad = values[~np.isfinite(values)][0]
-                raise DataError(f"column {spec.label!r} has the label {_shown(bad)}; labels must be finite")
-            if not spec.max_classes:
-                return values, values.view(np.uint64)
-            column = pa.array(values)
+        column = checked_labels(spec, column)
+        if not spec.max_classes:
+            values = column.to_numpy(zero_copy_only=False, writable=True)
+            return values, values.view(np.uint64)
         encoded = column.dictionary_encode()
         found = encoded.dictionary[: spec.max_classes + 1]  # One too many is enough for the error.
         codes = [self._classes.setdefault(value, len(self._classes)) for value in found.to_pylist()]
-        _check_class_number(spec, list(self._classes))
+        check_class_number(spec, list(self._classes))
         indices = encoded.indices.to_numpy()
         return np.array(codes, np.int32)[indices], _class_hashes(found)[indices]
+
+
+def checked_labels(spec: LabelSpec, column: pa.Array) -> pa.Array:
+    """Return a batch's labels, unless one is null or isn't finite. Those of a regression become doubles."""
+    if column.null_count:
+        raise DataError(f"column {spec.label!r} has a null label; drop or fill such rows")
+    if spec.max_classes and not pa.types.is_floating(column.type):
+        return column
+    values = numbers(column) + 0.0  # -0.0 becomes 0.0
+    if not np.isfinite(values).all():
+        bad = values[~np.isfinite(values)][0]
+        raise DataError(f"column {spec.label!r} has the label {_shown(bad)}; labels must be finite")
+    return pa.array(values)
 
 
 def positive_weights(batch: pa.RecordBatch, name: str | None) -> tuple[pa.RecordBatch, Array]:
@@ -290,7 +298,7 @@ def _classes_to_learn(spec: LabelSpec, found: Classes) -> Classes:
         if new:
             raise DataError(f"column {spec.label!r} has the class {new[0]!r}, which the initial model lacks")
         found = list(spec.classes)
-    _check_class_number(spec, found)
+    check_class_number(spec, found)
     if found in ([0.0], [1.0]):
         found = [0.0, 1.0]
     if len(found) < 2:
@@ -318,7 +326,8 @@ def _check_declared(spec: LabelSpec, found: Classes) -> None:
             )
 
 
-def _check_class_number(spec: LabelSpec, found: Classes) -> None:
+def check_class_number(spec: LabelSpec, found: Classes) -> None:
+    """Refuse more classes than the estimator takes."""
     if len(found) > spec.max_classes:
         examples = ", ".join(map(repr, classes.narrowed(sorted(found)[:4])))
         raise DataError(

@@ -34,7 +34,7 @@ class WeightSums:
         """Count some positive float64 weights."""
         groups = [weights] if validation is None else [weights[~validation], weights[validation]]
         for index, group in enumerate(groups):
-            self._sums[index] += _exact_sum(group)
+            self._sums[index] += exact_sum(group)
             self._rows[index] += len(group)
 
     def means(self, worker: Worker) -> list[float]:
@@ -75,8 +75,8 @@ def _mean_weights(state: dict[str, Any], by_worker: list[Any]) -> list[float]:
     return means
 
 
-def _exact_sum(values: Array) -> int:
-    """Return the sum of positive doubles, times 2 to the power of `_UNIT_BITS`."""
+def exact_sum(values: Array) -> int:
+    """Return the sum of doubles that aren't negative, times 2 to the power of `_UNIT_BITS`."""
     total = 0
     for start in range(0, len(values), _ROWS_A_PASS):
         fractions, exponents = np.frexp(values[start : start + _ROWS_A_PASS])

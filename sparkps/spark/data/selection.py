@@ -86,6 +86,10 @@ def _slots_of(frame: DataFrame, field: T.StructField) -> Slots:
     """Return a vector column's slots. Unless its metadata has their number, a Spark job reads it from a row."""
     shape = VECTOR.row_shape(field.metadata)
     if shape is None:
+        require(
+            not frame.isStreaming,
+            f"a stream can't tell the size of the vectors in {field.name!r}; add a VectorSizeHint",
+        )
         parts = frame_columns.vector(field)
         size = F.when(parts["size"] >= 0, parts["size"]).otherwise(F.size(parts["values"]))
         shape = frame.where(parts["size"].isNotNull()).select(size).first() or (0,)

@@ -78,7 +78,7 @@ class Survey:
 
     def _measure(self) -> float:
         """Return the mean width of the first rows. Columns of one size need no job."""
-        widths = [_width_of(f"c{index}", field.dataType) for index, field in enumerate(self.rows.schema)]
+        widths = [width_of(f"c{index}", field.dataType) for index, field in enumerate(self.rows.schema)]
         fixed = _BYTES_A_VALUE * widths.count(None)
         if not any(widths):
             return fixed
@@ -105,7 +105,7 @@ class Survey:
             raise error_for("reading the rows", message_of(error).partition("\nJVM stacktrace:")[0]) from error
 
 
-def _width_of(value: str, kind: Any) -> str | None:
+def width_of(value: str, kind: Any) -> str | None:
     """Return an expression for the bytes of a value of this type, or None if they are those of any number."""
     name = kind.typeName()
     if name in ("string", "binary"):
@@ -113,6 +113,6 @@ def _width_of(value: str, kind: Any) -> str | None:
     if name != "array":
         return None
     element = f"{value}x"
-    if inner := _width_of(element, kind.elementType):
+    if inner := width_of(element, kind.elementType):
         return f"aggregate({value}, 0L, (sum, {element}) -> sum + coalesce({inner}, 0))"
     return f"{_BYTES_A_VALUE}L * greatest(size({value}), 0)"

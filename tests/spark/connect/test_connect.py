@@ -29,12 +29,12 @@ from sklearn.metrics import roc_auc_score
 
 import sparkps as ps
 from sparkps import ml
-from sparkps.ml import overwriting
+from sparkps.ml import overwriting, stream_batches
 from sparkps.spark.connect.slots import ConnectSlots
 from sparkps.spark.storage.folders import folder_at
 from tests.conftest import session, stop_session
 from tests.io.test_folders import check_contract
-from tests.support import ratings, raw_tables, sparkless
+from tests.support import ratings, raw_tables, sparkless, streams
 from tests.support.by_user import check_a_run_that_loses_a_worker
 from tests.support.connect_servers import connect_server
 from tests.support.guides import examples
@@ -494,3 +494,14 @@ def test_a_ranker_gets_whole_groups_and_trees_measure_each_round(rows):
 
 def test_a_run_by_key_gives_every_row_once_after_a_task_dies(remote, tmp_path):
     check_a_run_that_loses_a_worker(remote, "workers", tmp_path)
+
+
+def test_a_stream_learns_small_and_large_batches_in_the_server(remote, tmp_path, monkeypatch):
+    monkeypatch.setattr(stream_batches, "LOCAL_BYTES", 20_000)
+    streams.write_batches(tmp_path / "rows", [table(100), table(3000)])
+    estimator = ml.LogisticRegression(featuresCols=COLUMNS, regParam=0.01)
+    stream = streams.read_stream(remote, tmp_path / "rows")
+    online = estimator.fitStream(stream, tmp_path / "checkpoint", {"availableNow": True})
+    online.query.awaitTermination()
+    assert [entry["rows"] for entry in online.history] == [100, 3000]
+    assert (online.latestModel().predictor().predict(table()) == table().label).mean() > 0.88

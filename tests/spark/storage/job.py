@@ -105,6 +105,14 @@ def load_and_use_all_paths():
         scored = ml.load(f"{other}/in parts").transform(rows).select("probability").collect()
         np.testing.assert_allclose([row[0][0] for row in scored], [row[0][0] for row in expected], 1e-9)
 
+    stream = spark.readStream.format("rate-micro-batch").option("rowsPerBatch", 50).load()
+    stream = stream.selectExpr("sin(value) x", "cos(value) label")
+    for home in homes:
+        for batches in (1, 2):
+            online = ml.LinearRegression(featuresCols=["x"]).fitStream(stream, f"{home}/a stream", {"once": True})
+            online.query.awaitTermination()
+            assert len(online.history) == batches
+
     (hdfs,) = (home for home in homes if home.startswith("hdfs:"))
     spark.conf.set("fs.defaultFS", hdfs.rpartition("/")[0])
     with ps.ParameterStore(spark, "barrier", 1) as store:
