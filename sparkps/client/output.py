@@ -32,6 +32,7 @@ class OutputPlan(NamedTuple):
     schema: pa.Schema
     digest: Digest
     must_replay: bool = False  # whether some worker had rows in a committed step, so that none may skip its steps
+    speculation: bool = False  # whether Spark may copy a task while that still hands over its rows
 
 
 class OutputRows:

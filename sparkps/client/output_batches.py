@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from sparkps.errors import ArgumentError, DataError
 
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 _BATCH_BYTES = 8 << 20
 _FORMS = "Arrow record batches or tables, pandas frames, or dicts of columns"
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError)
@@ -18,7 +19,8 @@ _KINDS = (
     (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal),
     (pa.types.is_string, pa.types.is_large_string),
     (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary),
-    (pa.types.is_timestamp,),
+    (lambda kind: pa.types.is_timestamp(kind) and kind.tz is None,),  # Only a zone would make these instants.
+    (lambda kind: pa.types.is_timestamp(kind) and kind.tz is not None,),
     (pa.types.is_date,),
     (pa.types.is_duration,),
 )
@@ -36,7 +38,7 @@ def batches_in(item: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Yield a table's rows with the schema's columns, which are found by name, in batches of a bounded size."""
     columns = _columns_of(item)
     if columns is None:
-        raise ArgumentError(f"with a schema, the function must return or yield {_FORMS}, not a {type(item).__name__}")
+        raise ArgumentError(f"with a schema, the function must return or yield {_FORMS}, not {type(item).__name__}")
     if not columns:
         return
     names = [name for name, _ in columns]
@@ -71,7 +73,7 @@ def _columns_of(item: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
-def _converted(values: Any, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+def _converted(values: Any, field: pa.Field) -> Column:
     """Return a column in its declared type. Only a float may be rounded, to a narrower float."""
     what = f"the output's column {field.name!r}"
     try:
@@ -85,14 +87,14 @@ def _converted(values: Any, field: pa.Field) -> pa.Array | pa.ChunkedArray:
         converted = column.cast(field.type)
     except _ARROW_ERRORS as error:
         raise DataError(f"{what} doesn't fit its schema's {field.type}: {error}") from None
-    if converted.null_count and not field.nullable:
+    if any(values.null_count and not part.nullable for part, values in _parts(field, converted)):
         raise DataError(f"{what} has nulls, but its schema says that it has none")
     if column.type != field.type and _infinities(converted) > _infinities(column):
         raise DataError(f"{what} has a value beyond the range of its schema's {field.type}")
     return converted
 
 
-def _as_arrow(values: Any, declared: pa.DataType) -> pa.Array | pa.ChunkedArray:
+def _as_arrow(values: Any, declared: pa.DataType) -> Column:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, np.ndarray):
@@ -121,10 +123,19 @@ def _is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def _infinities(column: pa.Array | pa.ChunkedArray) -> int:
-    """Count the infinite floats in a column, or in its lists and structs. Arrow's cast makes them without a word."""
-    if _is_list(column.type):
-        return _infinities(pc.list_flatten(column))
-    if pa.types.is_struct(column.type):
-        return sum(map(_infinities, column.flatten()))
-    return pc.sum(pc.is_inf(column)).as_py() or 0 if column.type in (pa.float32(), pa.float64()) else 0
+def _parts(field: pa.Field, column: Column) -> Iterator[tuple[pa.Field, Column]]:
+    """Yield a column with its field, and likewise all that its lists and structs hold."""
+    yield field, column
+    if _is_list(field.type):
+        yield from _parts(field.type.value_field, pc.list_flatten(column))
+    elif pa.types.is_struct(field.type):
+        present = column.drop_null() if column.null_count else column
+        for inner, values in zip(field.type, present.flatten(), strict=True):
+            yield from _parts(inner, values)
+
+
+def _infinities(column: Column) -> int:
+    """Count the infinite floats anywhere in a column. Arrow's cast to a narrower float makes them without an error."""
+    parts = _parts(pa.field("", column.type), column)
+    floats = [values for _, values in parts if values.type in (pa.float32(), pa.float64())]
+    return sum(pc.sum(pc.is_inf(values), min_count=0).as_py() for values in floats)

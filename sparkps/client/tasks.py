@@ -114,7 +114,8 @@ def _join(client: DeferringClient, assignment: Assignment, rank: int) -> WorkerS
     if start is None:
         # Spark has started this task twice. If the copy ended first, Spark would kill the live worker.
         client.ask_coordinator(protocol.await_finish(generation, rank))
-        time.sleep(_COPY_SECONDS)
+        is_giving_rows = assignment.output is not None and assignment.output.speculation
+        time.sleep(client.address.settings.timeout if is_giving_rows else _COPY_SECONDS)
         raise LostError(f"worker {rank} finished, but its result never reached the driver")
     client.exchange(client.for_other_shards(join))
     return WorkerStart(*start)

@@ -137,6 +137,7 @@ def _fragments(batch: pa.RecordBatch) -> Iterator[tuple[bytes, bool]]:
 
 
 def _in_both_terms(spark: SparkSession, schema: Any) -> RowSchema:
+    from py4j.protocol import Py4JJavaError
     from pyspark.errors import PySparkException
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
@@ -151,6 +152,6 @@ def _in_both_terms(spark: SparkSession, schema: Any) -> RowSchema:
             f'schema must be a string such as "id long, score double", a StructType or an Arrow schema, not {schema!r}',
         )
         return RowSchema(spark_internals.arrow_schema(schema), schema)
-    except PySparkException as error:
-        cause = str(error).strip().partition("\n")[0]
+    except (PySparkException, Py4JJavaError) as error:
+        cause = message_of(error).strip().partition("\n")[0]
         raise ArgumentError(f"Spark can't take the schema {schema!r}: {cause}") from None

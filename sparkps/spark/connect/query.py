@@ -200,14 +200,17 @@ def _work(
     from pyspark import cloudpickle
 
     worker = TaskWorker(batches, TaskRows())
-    outcome = stage.run_task(driver_function.read, worker)
-    pickled = b"" if outcome is None else cloudpickle.dumps(outcome)
-    chunks = (pickled[start : start + CHUNK] for start in range(0, len(pickled), CHUNK))
-    if schema is not None:
-        yield from schema.job_batches(chunks, worker.output.batches)
-        return
-    for chunk in chunks:
-        yield pa.RecordBatch.from_arrays([pa.array([chunk], pa.binary())], ["chunk"])
+    try:
+        outcome = stage.run_task(driver_function.read, worker)
+        pickled = b"" if outcome is None else cloudpickle.dumps(outcome)
+        chunks = (pickled[start : start + CHUNK] for start in range(0, len(pickled), CHUNK))
+        if schema is not None:
+            yield from schema.job_batches(chunks, worker.output.batches)
+            return
+        for chunk in chunks:
+            yield pa.RecordBatch.from_arrays([pa.array([chunk], pa.binary())], ["chunk"])
+    finally:
+        stage.meeting.leave()
 
 
 def _steps_in(base: Directory) -> list[str]:

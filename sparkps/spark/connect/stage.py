@@ -80,15 +80,15 @@ class FitStage(NamedTuple):
     def run_task(
         self, load_driver_function: Callable[[], DriverFunction], worker: TaskWorker
     ) -> StageResult | SparkPSError | None:
-        """Do the current task's part. Task 0 returns the fit, or its error, since Spark would retry a raised one."""
+        """Do the current task's part. Task 0 returns the fit, or its error, since Spark would retry a raised one.
+
+        The caller leaves the `meeting`, once the task has given Spark all that it has.
+        """
         from pyspark import TaskContext
 
         context = TaskContext.get()
         assert context is not None
-        try:
-            return self._run_attempt(context.partitionId(), context.attemptNumber(), load_driver_function, worker)
-        finally:
-            self.meeting.leave()
+        return self._run_attempt(context.partitionId(), context.attemptNumber(), load_driver_function, worker)
 
     def _run_attempt(
         self, rank: int, attempt: int, load: Callable[[], DriverFunction], worker: TaskWorker

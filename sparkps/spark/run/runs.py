@@ -36,6 +36,7 @@ from sparkps.mesh.session import MeshPlan, MeshSession
 from sparkps.report.run_record import RunRecord, record_of
 from sparkps.spark.cluster.failures import EXECUTOR_LOST, NO_ROUTE, classify, was_cancelled
 from sparkps.spark.cluster.jobs import Job, TaskFunction, ThreadJob
+from sparkps.spark.cluster.properties import is_true
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.cluster.task_rows import RowSchema, TaskRows
 from sparkps.spark.data import by_key, digests, fingerprints
@@ -382,7 +383,11 @@ class _Run:
         if self._launch.schema is None:
             return None
         states = self._start.state.worker_states if self._start.state else []
-        return OutputPlan(self._launch.schema.arrow, digests.of_batch, any(MARK in state for state in states))
+        spark = self._launcher.spark
+        speculation = spark is not None and is_true(spark, "spark.speculation")
+        return OutputPlan(
+            self._launch.schema.arrow, digests.of_batch, any(MARK in state for state in states), speculation
+        )
 
     def _results(self, job: Job, generation: str) -> dict[int, Outcome] | None:
         """Return the workers' outcomes by rank, or None unless all have finished and their outcomes have arrived."""

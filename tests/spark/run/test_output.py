@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import sparkps as ps
+from sparkps.spark.cluster import task_rows
 from tests.support.by_user import check_a_run_that_loses_a_worker
 from tests.support.disturbances import Cut
 
@@ -51,13 +52,26 @@ def test_every_form_of_rows_gets_the_declared_types():
         ({"id": [None], "x": [[1]]}, "'id' has nulls"),
         ({"id": [1], "x": [[1e300]]}, "'x' has a value beyond the range"),
         ({"id": [1, 2], "x": [[1]]}, "differ in length"),
-        ([(1, [1.0])], "not a tuple"),
-        (7, "not a int"),
+        ([(1, [1.0])], "not tuple"),
+        (7, "not int"),
     ],
 )
 def test_rows_that_dont_match_the_schema_are_refused(result, message):
     with pytest.raises((ps.DataError, ps.ArgumentError), match=message):
         output_of(result)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "message"),
+    [
+        ([datetime.datetime(2020, 1, 1)], pa.timestamp("us", "UTC"), r"is timestamp\[us\], but"),
+        ([[1, None]], pa.list_(pa.field("item", pa.int64(), nullable=False)), "null"),
+        ([{"a": 1e300}, None], pa.struct({"a": pa.float32()}), "beyond the range"),
+    ],
+)
+def test_no_value_is_changed_to_suit_the_schema(values, kind, message):
+    with pytest.raises(ps.DataError, match=message):
+        output_of({"c": values}, pa.schema({"c": kind}))
 
 
 def test_a_generator_without_a_schema_is_refused():
@@ -160,10 +174,28 @@ def test_every_row_appears_once_after_a_process_dies(spark, tmp_path, placement)
 
 
 @pytest.mark.cluster
-def test_workers_without_a_dataframe_give_rows(spark):
+def test_rows_that_go_before_the_run_ends_are_made_again_and_later_ones_never(spark, monkeypatch):
+    def lose_rows():
+        """Drop the newest stored rows, as the loss of their executor would."""
+        held = spark.sparkContext._jsc.getPersistentRDDs()
+        held[max(held)].unpersist(True)
+
+    def store_and_lose(frame, real=task_rows.stored):
+        monkeypatch.undo()
+        held = real(frame)
+        lose_rows()
+        return held
+
     def work(worker, numbers):
+        worker.table("n").push([1])
         return {"id": np.arange(5000) + 5000 * worker.rank, "total": np.full(5000, sum(numbers))}
 
+    monkeypatch.setattr(task_rows, "stored", store_and_lose)
     with ps.ParameterStore(spark) as store:
+        table = store.array("n", 1, dtype="int64")
         rows = store.run(spark.sparkContext.parallelize([1, 2, 3, 4], 2), work, schema="id long, total int")
-    assert rows.collect() == [(number, 3 if number < 5000 else 7) for number in range(10_000)]
+        assert rows.collect() == [(number, 3 if number < 5000 else 7) for number in range(10_000)]
+        lose_rows()
+        with pytest.raises(Exception, match=r"Checkpoint block \S+ not found"):
+            rows.count()
+        assert (table.sum(), store.last_run.recoveries) == (2, 1)
