@@ -37,6 +37,7 @@ from sparkps.store.resume_state import WorkerStart
 
 _ORPHAN_SECONDS = 3.0  # that a task may run on after its store is gone
 _COPY_SECONDS = 5.0  # for Spark to kill a speculative copy, once the worker that it copies has finished
+_COPY_WITH_ROWS_SECONDS = 120.0  # the same, where that worker must first give Spark its rows
 
 
 class _SetupError(Exception):
@@ -115,7 +116,7 @@ def _join(client: DeferringClient, assignment: Assignment, rank: int) -> WorkerS
         # Spark has started this task twice. If the copy ended first, Spark would kill the live worker.
         client.ask_coordinator(protocol.await_finish(generation, rank))
         is_giving_rows = assignment.output is not None and assignment.output.speculation
-        time.sleep(client.address.settings.timeout if is_giving_rows else _COPY_SECONDS)
+        time.sleep(_COPY_WITH_ROWS_SECONDS if is_giving_rows else _COPY_SECONDS)
         raise LostError(f"worker {rank} finished, but its result never reached the driver")
     client.exchange(client.for_other_shards(join))
     return WorkerStart(*start)
