@@ -2117,6 +2117,7 @@ class GBTRegressor(
 
 class GeneralizedLinearRegression(
     _GeneralizedLinearRegressionParamsAccessors,
+    _WarmStartAccessors,
     _SupervisedEstimatorAccessors,
     _SupervisedParamsAccessors,
     _StoreParamsAccessors,
@@ -2153,6 +2154,9 @@ class GeneralizedLinearRegression(
             1e-06.
         solver: irls, which is iteratively reweighted least squares. Defaults to 'irls'.
         aggregationDepth: tunes only MLlib's engine; accepted and unused. Defaults to 2.
+        initialModel: a model to continue from, or the path of one, which each fit reads.
+        decay: the weight that the initial model's rows keep, from 0 (none) to 1 (in full). Defaults to
+            1.0.
         earlyStoppingRounds: stop after this many rounds without a better evalMetric; 10 if unset.
         evalMetric: what the validation rows measure, such as areaUnderROC; the loss if unset.
         seed: the random seed. Defaults to 0.
@@ -2197,6 +2201,8 @@ class GeneralizedLinearRegression(
         tol: float = 1e-06,
         solver: str = 'irls',
         aggregationDepth: int = 2,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,
@@ -2230,6 +2236,8 @@ class GeneralizedLinearRegression(
         tol: float = 1e-06,
         solver: str = 'irls',
         aggregationDepth: int = 2,
+        initialModel: pyspark.ml.base.Model | str | os.PathLike[str] | None = None,
+        decay: float = 1.0,
         earlyStoppingRounds: int | None = None,
         evalMetric: str | None = None,
         seed: int = 0,

@@ -3,13 +3,17 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from pyspark.ml import regression
 from pyspark.ml.linalg import Vector
 from pyspark.sql import Column, DataFrame
 
 from sparkps.errors import require
+from sparkps.learn.data.features import Features
 from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.glm.families import LINKS, Family
+from sparkps.learn.glm.scorer import GLMScorer
 from sparkps.learn.glm.trainer import FINDINGS, GLMTrainer
 from sparkps.learn.predictor import Predictor
 from sparkps.ml.calibration import features_for_tasks
@@ -21,6 +25,7 @@ from sparkps.ml.glm_summary import GeneralizedLinearRegressionSummary, Generaliz
 from sparkps.ml.inputs import check_frame
 from sparkps.ml.params import Option, SupervisedParams, ignored
 from sparkps.ml.signatures import document_params
+from sparkps.ml.warm_start import WarmStart
 from sparkps.report.summary import TrainingSummary
 from sparkps.spark.data.udfs import batch_column
 from sparkps.spark.fit import Fit
@@ -102,7 +107,7 @@ class GeneralizedLinearRegressionModel(_GeneralizedLinearRegressionParams, Keyed
 
 
 @document_params()
-class GeneralizedLinearRegression(_GeneralizedLinearRegressionParams, SupervisedEstimator):
+class GeneralizedLinearRegression(_GeneralizedLinearRegressionParams, WarmStart, SupervisedEstimator):
     """A linear model of a label's mean, through a link, for counts, amounts and proportions.
 
     It takes the place of `pyspark.ml.regression.GeneralizedLinearRegression`. It also learns from raw columns, and from
@@ -125,7 +130,7 @@ class GeneralizedLinearRegression(_GeneralizedLinearRegressionParams, Supervised
     def _trainer(self, label_spec: LabelSpec) -> GLMTrainer:
         get = self.getOrDefault
         shrinks = label_spec.features.vector is None and not self.isSet("regParam")
-        return GLMTrainer(
+        trainer = GLMTrainer(
             label_spec,
             self._family(),
             fit_intercept=get("fitIntercept"),
@@ -134,6 +139,28 @@ class GeneralizedLinearRegression(_GeneralizedLinearRegressionParams, Supervised
             tolerance=get("tol"),
             stopping=self._early_stopping(),
             seed=get("seed"),
+        )
+        return trainer.continuing(self._initial, get("decay"))
+
+    def _converted(self, model: Any) -> Predictor | None:
+        """Return MLlib's model of this kind as one of ours."""
+        if not isinstance(model, regression.GeneralizedLinearRegressionModel):
+            return None
+
+        def given(name: str) -> Any:
+            return model.getOrDefault(name) if model.isDefined(name) else None
+
+        coefficients = model.coefficients.toArray()
+        (keys,) = np.nonzero(coefficients)
+        scorer = GLMScorer.from_arrays(keys, coefficients[keys, None], np.array([model.intercept]))
+        assert isinstance(scorer, GLMScorer)
+        link = given("link")
+        scorer.family = Family.of(
+            given("family").lower(), link and link.lower(), given("variancePower"), given("linkPower")
+        )
+        scorer.rank = len(coefficients) + given("fitIntercept")
+        return Predictor(
+            Features(given("featuresCol"), len(coefficients), offset=given("offsetCol") or None), [], scorer
         )
 
     def _scheme(self, fit: Fit) -> str:

@@ -190,6 +190,8 @@ class GeneralizedLinearRegressionTrainingSummary(GeneralizedLinearRegressionSumm
         self.shrunkColumns = sorted(set(self._described([keys[0] for keys, _ in findings.shrunk])["column"]))
         if self.shrunkColumns:
             self._choices.append(f"rare values are shrunk in {', '.join(map(repr, self.shrunkColumns))}")
+        if findings.is_continued:
+            self._choices.append("the fit continued from a model, and these figures are of the new rows alone")
         if self.problem:
             self._choices.append(self.problem)
 
@@ -220,6 +222,11 @@ class GeneralizedLinearRegressionTrainingSummary(GeneralizedLinearRegressionSumm
 
     @cached_property
     def _statistics(self) -> CoefficientStatistics:
+        require(
+            not self._findings.is_continued,
+            "a fit that continues from a model has no standard errors, since they need all rows; "
+            "model.coefficientTable() has its coefficients",
+        )
         ridges = {key: ridge for keys, ridge in self._findings.shrunk for key in keys.tolist()}
         penalty = Penalty(self.regParam, self.standardization, ridges, tuple(self._findings.references))
         return coefficient_statistics(self._fitted, self._frame(), self.degreesOfFreedom, penalty, self._family)

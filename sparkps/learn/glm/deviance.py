@@ -27,6 +27,12 @@ class Point(NamedTuple):
     margins: SpillList[Array]  # of each of this worker's pieces
     information: SpillList[Array]  # likewise, the working weights
     curvatures: SpillList[Array]  # and the weighted `RowTerms.curvatures`
+    old_deviance: float = 0.0  # about, of an initial model's rows. `scores` and `sums` then count those too.
+
+    @property
+    def whole_deviance(self) -> float:
+        """The deviance of the new rows and the old."""
+        return self.deviance + self.old_deviance
 
 
 class Moves(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparkps.errors import DivergedError
+from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels.algebra import dot
 from sparkps.learn.early_stopping import BestRound, EarlyStopping
@@ -20,6 +21,7 @@ from sparkps.learn.glm.deviance import Moves, Point
 from sparkps.learn.glm.families import Family
 from sparkps.learn.glm.levels import Levels, likeliest_ridge
 from sparkps.learn.glm.newton import StepSolver, System
+from sparkps.learn.glm.old_rows import Measured, OldRows
 from sparkps.learn.glm.pieces import SharedRows
 
 # How a fit ends, or would if it had no further iteration
@@ -38,6 +40,8 @@ _RUNAWAY_STEPS = (3, 10)  # without progress, in which rows fade: so many show s
 _NAMED_KEYS = 3
 _CONSTANT = 1e-12  # a variance below this fraction of the mean square is rounding
 _PRIOR_ITERATIONS = 6  # The first so many estimate the priors of shrunk levels anew.
+_SETTLING_STEPS = 8  # of a bisection for the ridge that an initial model had
+_LEAST_SETTLED = 1e-4  # of its first estimate
 _STEP_TOLERANCE = 0.01  # of conjugate gradients
 _LEAST_SQUARES_TOLERANCES = (1e-10, 1e-6)  # the least and the greatest, where one step is the whole fit
 
@@ -53,6 +57,7 @@ class Problem:
     units: Array  # by which each key's values were divided, and last 1
     constants: Array  # which keys get no coefficient if they are constant
     dispersion: float | None  # in the units of the rows' weights, if the family fixes it
+    counts: Array  # of the rows that have each key, and last of all rows, with an initial model's as far as they count
 
 
 class Progress(NamedTuple):
@@ -68,6 +73,7 @@ class Progress(NamedTuple):
     has_ended: bool = False
     runaway_steps: int = 0
     runaways: tuple[int, ...] = ()  # the positions of the keys that the latest of those moved most
+    before: Array = np.empty(0)  # the values at which the latest iteration measured the curvature
 
 
 class Validation(NamedTuple):
@@ -84,7 +90,59 @@ class IRLS:
         self._rows = rows
         self._problem = problem
         self._tolerance = tolerance
-        self._solver = StepSolver(rows)
+        self.own_counts = rows.counts
+        self._solver = StepSolver(rows, problem.counts)
+        self._old: OldRows | None = None
+        self._point: Point | None = None  # the last of `run`
+        self._measured: Measured | None = None  # by the latest iteration that these workers have run
+
+    def valid_start(self, anchors: Array) -> Point:
+        """Return the point of an initial model, or if that gives a row an invalid mean, one that doesn't."""
+        point = self._evaluate(anchors)
+        if point.deviance < math.inf:
+            return point
+        return self._evaluate(np.where(self._rows.counts > 0, self._start().values, anchors))
+
+    def measure(self, point: Point) -> Measured:
+        """Return the curvature at a point."""
+        return Measured(self._moments(point.curvatures), self._solver.block, self._solver.matrix(point.curvatures))
+
+    def remember(self, old: OldRows) -> None:
+        """Count an initial model's rows from now on, and start from its coefficients."""
+        self._old = self._solver.old = old
+
+    def settle_old_rows(self) -> None:
+        """Give the old rows the scores at which they and the penalty leave the initial model where it is."""
+        assert self._old is not None
+        old = self._old
+        point = self._evaluate(old.anchors)
+        if point.deviance == math.inf:
+            return
+        moments = self._moments(point.curvatures)
+        free = self._free(moments)
+        progress = Progress(point.values, np.empty(0), [], [], [], 1.0)
+
+        def scores_for(shrinkage: Array) -> Array:
+            return self._ridges(point, moments, shrinkage.tolist()) * old.anchors
+
+        def estimate(scores: Array) -> Array:
+            at = point._replace(scores=point.scores + scores)
+            return np.array(self._with_priors(progress, at, moments[1], free).shrinkage)
+
+        # The greater the ridge that has shrunk the levels, the more they differ, and the smaller is its estimate.
+        high = estimate(np.zeros(len(free)))
+        low = high * _LEAST_SETTLED
+        for _ in range(_SETTLING_STEPS):
+            middle = np.sqrt(low) * np.sqrt(high)
+            is_low = estimate(scores_for(middle)) > middle
+            low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
+        self.remember(old.with_keys(scores=scores_for(high)[:-1]))
+
+    def final(self, progress: Progress) -> tuple[Point, Measured]:
+        """Return the point of the model that `run` has found, and the curvature of its last iteration."""
+        assert self._point is not None
+        point = self._evaluate(np.array(progress.best)) if len(progress.best) else self._point
+        return point, self._measured or self.measure(self._evaluate(np.array(progress.before)))
 
     def run(self, iterations: int, validation: Validation | None) -> Progress:
         """Iterate until the fit ends, and return its last state."""
@@ -95,7 +153,7 @@ class IRLS:
             progress = Progress(*committed)
             point = self._evaluate(np.array(progress.values))
         else:
-            point = self._start()
+            point = self.valid_start(self._old.anchors) if self._old else self._start()
             progress = Progress(point.values, np.empty(0), [], [], [], 1.0)
         while not progress.has_ended and len(progress.losses) < iterations:
             before = progress.best if len(progress.best) else progress.values
@@ -107,10 +165,16 @@ class IRLS:
             done = len(progress.losses)
             worker.report(done=done, total=iterations, loss=progress.losses[-1], rows=done * own_rows)
             worker.clock()
+        self._point = point
         return progress
 
     def _evaluate(self, values: Array) -> Point:
-        return deviance.evaluate(self._rows, self._problem.family, values)
+        point = deviance.evaluate(self._rows, self._problem.family, values)
+        return self._old.added_to(point) if self._old and point.deviance < math.inf else point
+
+    def _moments(self, weights: SpillList[Array]) -> Array:
+        moments = deviance.moments(self._rows, weights)
+        return moments + self._old.moments if self._old else moments
 
     def _start(self) -> Point:
         """Return the best constant model. Where its means are invalid, return the model nearest to valid margins."""
@@ -156,21 +220,24 @@ class IRLS:
     def _iterate(self, point: Point, progress: Progress) -> tuple[Point, Progress]:
         """Take one step."""
         problem = self._problem
-        moments = deviance.moments(self._rows, point.curvatures)
+        moments = self._moments(point.curvatures)
         if not np.isfinite(moments).all():
             raise DivergedError(f"step {len(progress.losses) + 1} overflowed; change the label's unit, or the link")
         free = self._free(moments)
         if len(progress.losses) < _PRIOR_ITERATIONS:
             progress = self._with_priors(progress, point, moments[1], free)
-        ridges = point.sums.ridges(problem.family, problem.reg_param, _scatters(moments), problem.units)
-        ridges[-1] = 0
-        for group, ridge in zip(problem.levels.shrunk, progress.shrinkage, strict=True):
-            ridges[group.positions] += ridge
+        if self._old:  # A key that the new rows lack moves only if the old rows' overlaps with it are known.
+            movable = self._rows.counts > 0
+            movable[self._old.seen.block] = True
+            free &= movable
+        ridges = self._ridges(point, moments, progress.shrinkage)
         gradient = np.where(free, point.scores - ridges * point.values, 0.0)
         system = System(point.curvatures, moments[1], ridges, gradient, free)
         is_whole_fit = problem.family.is_least_squares and not problem.levels.shrunk
         tolerance = float(np.clip(self._tolerance, *_LEAST_SQUARES_TOLERANCES)) if is_whole_fit else _STEP_TOLERANCE
         step, is_solved = self._solver.solve(system, tolerance)
+        self._measured = Measured(moments, self._solver.block, self._solver.latest)
+        progress = progress._replace(before=point.values)
         trial = self._evaluate(point.values + step)
         moves = deviance.moves(self._rows, point, trial, self._tolerance)
         if not moves.beyond_tolerance or (is_whole_fit and is_solved and trial.deviance < math.inf):
@@ -181,6 +248,14 @@ class IRLS:
             progress = self._judged(progress, point, found, moves, step)
         return found, progress._replace(values=found.values, losses=[*progress.losses, self._loss(found)])
 
+    def _ridges(self, point: Point, moments: Array, shrinkage: list[float]) -> Array:
+        problem = self._problem
+        ridges = point.sums.ridges(problem.family, problem.reg_param, _scatters(moments), problem.units)
+        ridges[-1] = 0
+        for group, ridge in zip(problem.levels.shrunk, shrinkage, strict=True):
+            ridges[group.positions] += ridge
+        return ridges
+
     def _loss(self, point: Point) -> float:
         return point.deviance / self._rows.size
 
@@ -188,10 +263,10 @@ class IRLS:
         """Estimate each shrunk group's ridge, with all other coefficients as they are, and count the rank."""
         information = squares
         if self._problem.family.has_own_curvature and self._problem.levels.shrunk:
-            _, information = deviance.moments(self._rows, point.information)
+            _, information = self._moments(point.information)
         rank = float(free.sum())
         shrinkage = []
-        residual_rows = max(self._rows.size - progress.rank, 1.0)
+        residual_rows = max(self._problem.counts[-1] - progress.rank, 1.0)
         dispersion = self._problem.dispersion or point.sums.pearson / residual_rows
         for group in self._problem.levels.shrunk:
             own = group.positions[free[group.positions]]
@@ -199,7 +274,7 @@ class IRLS:
                 shrinkage.append(0.0)
                 continue
             estimates = point.values[own] + point.scores[own] / information[own]
-            ridge = likeliest_ridge(estimates, information[own], self._rows.counts[own].sum(), dispersion)
+            ridge = likeliest_ridge(estimates, information[own], max(self._problem.counts[own].sum(), 1), dispersion)
             unit = self._problem.units[own[0]]
             ridge = max(ridge, float(group.least_share / unit / unit * point.sums.weight))
             shrinkage.append(ridge)
@@ -212,7 +287,7 @@ class IRLS:
         """Return the first of `trial` and its halves that is better than `point`. If there is none, return `point`."""
 
         def objective(at: Point) -> float:
-            return at.deviance + dot(ridges * at.values, at.values)
+            return at.whole_deviance + dot(ridges * at.values, at.values)
 
         def fall(at: Point) -> float:
             return dot(at.scores - ridges * at.values, step)
@@ -234,7 +309,7 @@ class IRLS:
         if moves.leave_range:
             return progress._replace(outcome=BLOCKED, has_ended=is_stuck)
         first_loss = max([self._loss(point), *progress.losses[:1]])
-        is_flat = self._loss(point) - self._loss(found) <= _FLAT * first_loss
+        is_flat = (point.whole_deviance - found.whole_deviance) / self._rows.size <= _FLAT * first_loss
         count = progress.runaway_steps + moves.fade_rows if is_flat and family.has_edge else 0
         is_perfect = family.name == "binomial" and self._loss(found) < _PERFECT * first_loss
         progress = progress._replace(runaway_steps=count, has_ended=is_stuck or count >= _RUNAWAY_STEPS[1])

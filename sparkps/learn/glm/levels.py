@@ -10,13 +10,16 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.kernels.elementary import log, power
 from sparkps.kernels.keys import KeyIndex
+from sparkps.learn.data.features import Features
 from sparkps.learn.glm.families import Family
-from sparkps.learn.linear.reading import LabeledRows, Section
+from sparkps.learn.linear.reading import Section
+from sparkps.learn.linear.scaling import ByKey
 
 _ENOUGH_EVENTS = 100  # in each level of a column that isn't shrunk
 _RIDGE_POWERS = np.arange(-12, 21) / 4  # of ten: the ridges that are tried, in multiples of one entry's information
@@ -31,15 +34,6 @@ class Group(NamedTuple):
     least_share: float  # of all rows' working weight, which is the least ridge in the user's units
 
 
-class _Counts(NamedTuple):
-    """By key: the rows that have it, those of them with an event, and the squares of its values."""
-
-    rows: Array
-    events: Array
-    squares: Array
-    all_events: int
-
-
 class Levels(NamedTuple):
     """The treatment of a model's keys, by their positions."""
 
@@ -48,38 +42,41 @@ class Levels(NamedTuple):
 
 
 def treat(
-    worker: Worker,
-    examples: LabeledRows,
+    counts: Array,
     keys: Array,
-    family: Family,
+    columns: Array,
+    features: Features,
     *,
     shrink: bool,
     fit_intercept: bool,
-    with_terms: list[int],
+    preferred: Array,
 ) -> Levels:
-    """Return the treatment of the keys of raw columns. The rows must have the user's own values.
+    """Return the treatment of the keys of raw columns, given what `count` and `columns_of` give for them.
 
-    Without `shrink`, every string column gets a reference. With it, a rare missing number is shrunk by itself, and so
-    is a number that is 0 in every row with an event. If there is no intercept, the first column that would get a
-    reference keeps all its levels. So do the features `with_terms`, since a row may have any number of those.
+    Without `shrink`, every string column gets a reference: its commonest level, or the commonest of those that are
+    `preferred`. With it, a rare missing number is shrunk by itself, and so is a number that is 0 in every row with an
+    event. If there is no intercept, the first column that would get a reference keeps all its levels. So do the
+    features that have terms, since a row may have any number of those.
     """
-    width = examples.stats.width
-    rows, events, squares, all_events = _count(worker, examples.sections, keys, family)
-    own_columns = [examples.names[name].to_numpy() for name in ("key", "column")]
-    named, columns = worker.combine(_all_columns, [own_columns])[0]
-    positions = KeyIndex.of(keys).find(named)
+    width = len(features.names)
+    rows, *by_kind, squares = counts[:-1].T
+    events = np.minimum(*by_kind)
+    all_events = counts[-1, 1:3].min()
+    is_level = (keys < 0) | (keys >= 2 * width)
+    with_terms = features.with_terms
     references = []
     shrunk = []
-    for column in np.unique(columns):
-        own = positions[(columns == column) & (positions >= 0)]
+    for column in np.unique(columns[is_level & (columns >= 0)]):
+        own = np.flatnonzero(is_level & (columns == column))
         if shrink and (events[own] < _ENOUGH_EVENTS).any():
             shrunk.append(own)
-        elif len(own) and column not in with_terms:
+        elif column not in with_terms:
+            own = own[preferred[own]] if preferred[own].any() else own
             references.append(own[rows[own].argmax()])
     if shrink:
         is_missing = (keys >= width) & (keys < 2 * width)
         is_number = (keys >= 0) & (keys < width)
-        alone = (is_missing & (events < _ENOUGH_EVENTS)) | (is_number & (events == 0))
+        alone = (is_missing & (rows > 0) & (events < _ENOUGH_EVENTS)) | (is_number & (events == 0))
         shrunk += list(np.flatnonzero(alone)[:, None])
     # A group with a level that has no event gets at least the information of one, since its estimate would run off.
     least = np.where(events == 0, squares / np.maximum(rows, 1) / max(all_events, 1), 0.0)
@@ -87,11 +84,22 @@ def treat(
     return Levels(np.array(references if fit_intercept else references[1:], np.int64), groups)
 
 
-def _count(worker: Worker, sections: Iterable[Section], keys: Array, family: Family) -> _Counts:
-    """Return the counts of all workers' rows. Of the family's two kinds of event, the rarer counts."""
+def columns_of(worker: Worker, keys: Array, names: pa.Table, width: int) -> Array:
+    """Return the position of each key's raw feature, or -1 for a string that no worker's `names` have."""
+    named, columns = worker.combine(_all_columns, [[names[name].to_numpy() for name in ("key", "column")]])[0]
+    plain = np.where((keys >= 0) & (keys < 2 * width), keys % width, -1)
+    return ByKey(named, columns).at(keys, plain)
+
+
+def count(worker: Worker, sections: Iterable[Section], keys: Array, family: Family) -> Array:
+    """Return a row for each key, and last one for all rows. The sections must have the user's own values.
+
+    It has the number of rows, the numbers of those with each of the family's two kinds of event, and the squares of
+    the key's values.
+    """
     index = KeyIndex.of(keys)
     counts = np.zeros((3, len(keys) + 1), np.int64)
-    squares = np.zeros(len(keys))
+    squares = np.zeros(len(keys) + 1)
     for section in sections:
         positions = index.find(section.rows.keys)
         lengths = np.diff(section.rows.offsets)
@@ -101,9 +109,7 @@ def _count(worker: Worker, sections: Iterable[Section], keys: Array, family: Fam
         for own, counted in zip(counts, [every, *family.events(section.labels)], strict=True):
             np.add.at(own, positions[np.repeat(counted, lengths) & (values != 0)], 1)
             own[-1] += counted.sum()
-    counts = worker.all_reduce(counts)
-    events = counts[1:].min(axis=0)
-    return _Counts(counts[0, :-1], events[:-1], worker.all_reduce(squares), int(events[-1]))
+    return np.column_stack([*worker.all_reduce(counts), worker.all_reduce(squares)])
 
 
 def _all_columns(memory: dict[str, Any], parts: list[Any]) -> list[Array]:
@@ -113,7 +119,7 @@ def _all_columns(memory: dict[str, Any], parts: list[Any]) -> list[Array]:
     return [distinct, columns[first]]
 
 
-def likeliest_ridge(estimates: Array, information: Array, entries: int, dispersion: float) -> float:
+def likeliest_ridge(estimates: Array, information: Array, entries: float, dispersion: float) -> float:
     """Return the ridge for a group's coefficients: the dispersion over the variance of their prior.
 
     Each level's own `estimates` is taken as normal, with the prior's variance plus the dispersion over its

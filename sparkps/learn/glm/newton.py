@@ -16,9 +16,11 @@ from sparkps.jit import Array
 from sparkps.kernels.algebra import dot
 from sparkps.kernels.decompositions import Cholesky, shortest_solution
 from sparkps.learn.glm import products
+from sparkps.learn.glm.old_rows import OldRows
 from sparkps.learn.glm.pieces import SharedRows
+from sparkps.learn.glm.seen import BLOCK_KEYS
 
-_MOST_COLUMNS = 1024  # of a matrix that is summed
+_MOST_COLUMNS = BLOCK_KEYS  # of a matrix that is summed
 _COLUMNS_AN_ENTRY = 4  # of a row, in the matrix of a model that has more features than that
 _SHORT_ROW = 32  # entries, whose products cost no more than a few passes
 _ROWS_A_COLUMN = 100  # in the sample; an iteration then leaves about a tenth of the error
@@ -40,17 +42,24 @@ class System(NamedTuple):
 
 
 class StepSolver:
-    """Solves the systems of one fit. All workers make the same calls, and get the same steps."""
+    """Solves the systems of one fit. All workers make the same calls, and get the same steps.
 
-    def __init__(self, rows: SharedRows) -> None:
+    Attributes:
+        block: The positions that the matrix has: those with the greatest `counts` of entries, and the intercept's.
+        old: An initial model's rows, whose curvature is added to that of the new ones.
+        latest: The `matrix` that the latest system had.
+    """
+
+    def __init__(self, rows: SharedRows, counts: Array) -> None:
         self._rows = rows
-        counts = rows.counts
-        entries = counts.sum() / rows.size  # in a row
+        self.old: OldRows | None = None
+        self.latest = np.empty((0, 0))
+        entries = rows.counts.sum() / rows.size  # in a row
         size = len(counts) if len(counts) <= _MOST_COLUMNS else min(_MOST_COLUMNS, int(_COLUMNS_AN_ENTRY * entries))
         commonest = np.argsort(-counts[:-1], kind="stable")[: size - 1]
-        self._block = np.append(np.sort(commonest), len(counts) - 1)  # the positions that the matrix has
+        self.block = np.append(np.sort(commonest), len(counts) - 1)
         self._columns = np.full(len(counts), -1, np.int32)
-        self._columns[self._block] = np.arange(len(self._block))
+        self._columns[self.block] = np.arange(len(self.block))
         filled = min(entries, size)
         least, most = (2 * count / (filled * filled) for count in _SAMPLE_PRODUCTS)
         sampled = min(max(_ROWS_A_COLUMN * size, least), most)
@@ -58,25 +67,30 @@ class StepSolver:
 
     def solve(self, system: System, tolerance: float) -> tuple[Array, bool]:
         """Return the step, and whether it leaves no more than this fraction of the gradient."""
-        if self._fraction == 1 and len(self._block) == len(system.gradient):
+        if self._fraction == 1 and len(self.block) == len(system.gradient):
             return _exact_step(self._matrix(system), system), True
         return self._conjugate_gradients(system, tolerance)
 
     def _matrix(self, system: System) -> Array:
-        """Return XᵀWX for the block's features, as the sample estimates it."""
-        lower = np.zeros((len(self._block), len(self._block)))
-        for piece, weights in zip(self._rows.pieces, system.weights, strict=True):
+        self.latest = self.matrix(system.weights)
+        return self.latest
+
+    def matrix(self, by_piece: SpillList[Array]) -> Array:
+        """Return XᵀWX for the block's features, as the sample estimates it, given each piece's weights."""
+        lower = np.zeros((len(self.block), len(self.block)))
+        for piece, weights in zip(self._rows.pieces, by_piece, strict=True):
             chosen = np.flatnonzero(piece.draws <= self._fraction * 2.0**64)
             products.add_gram(piece.rows, weights, chosen, self._columns, lower)
         triangle = np.tril_indices(len(lower))
         lower[triangle] = self._rows.total(lower[triangle]) / self._fraction
-        return np.tril(lower) + np.tril(lower, -1).T
+        matrix = np.tril(lower) + np.tril(lower, -1).T
+        return matrix + self.old.matrix(self.block) if self.old else matrix
 
     def _preconditioner(self, system: System) -> Callable[[Array], Array]:
         """Return a function that about solves the system for any right side."""
         diagonal = np.where(system.free, system.squares + system.ridges, np.inf)
-        kept = system.free[self._block]
-        block = self._block[kept]
+        kept = system.free[self.block]
+        block = self.block[kept]
         matrix = self._matrix(system)[np.ix_(kept, kept)]
         missed = system.squares[block] - matrix.diagonal()
         missed[matrix.diagonal() >= _MISSED * system.squares[block]] = 0
@@ -117,7 +131,8 @@ class StepSolver:
         total = np.zeros(len(vector))
         for piece, weights in zip(self._rows.pieces, system.weights, strict=True):
             products.add_curved(piece.rows, weights, vector, total)
-        return self._rows.total(total) + system.ridges * vector
+        curved = self._rows.total(total) + system.ridges * vector
+        return curved + self.old.curved(vector) if self.old else curved
 
 
 def _exact_step(matrix: Array, system: System) -> Array:

@@ -1,6 +1,6 @@
 """The trainer of generalized linear models: from rows to the problem that IRLS solves, and back to a model."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,9 +19,12 @@ from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.early_stopping import BEST_ROUND, EarlyStopping
 from sparkps.learn.glm import irls, levels, pieces
 from sparkps.learn.glm.families import Family
+from sparkps.learn.glm.initial import InitialModel, matched
 from sparkps.learn.glm.irls import IRLS, Problem, Progress, Validation
 from sparkps.learn.glm.levels import Levels
+from sparkps.learn.glm.old_rows import record_of
 from sparkps.learn.glm.scorer import GLMScorer
+from sparkps.learn.glm.seen import COUNTS, record_bytes
 from sparkps.learn.glm.validation import ValidationRows
 from sparkps.learn.linear import outliers, reading
 from sparkps.learn.linear.batches import NO_OFFSETS
@@ -49,6 +52,7 @@ class Findings(NamedTuple):
     runaways: list[int]  # the keys whose coefficients grow without bound, if it is SEPARATED
     references: list[int]  # the keys of the reference levels
     shrunk: list[tuple[Array, float]]  # groups of keys, with the ridge on each in the units of the user's weights
+    is_continued: bool = False  # whether the fit had an initial model
 
 
 class _Result(NamedTuple):
@@ -72,6 +76,14 @@ class GLMTrainer:
     stopping: EarlyStopping
     seed: int
     model_limit: ModelLimit = NO_LIMIT
+    initial: InitialModel | None = None
+
+    def continuing(self, model: Predictor | None, decay: float) -> "GLMTrainer":
+        """Return the trainer that continues from a model, if one is given."""
+        if model is None:
+            return self
+        spec, initial = matched(model, decay, self.label_spec, self.family, self.fit_intercept)
+        return replace(self, label_spec=spec, initial=initial)
 
     def start(self, store: Store, resources: Resources) -> Training:
         """Return the fit. It needs no tables, since every worker holds all coefficients."""
@@ -93,16 +105,23 @@ class GLMTrainer:
             stats = examples.stats
             metric = metric_for(self.stopping.metric, stats) if self.stopping.metric else None
             keys = pieces.all_keys(worker, examples.each_rows())
-            self._check_size(worker, keys, examples.names)
-            treatment = self._levels(worker, examples, keys)
+            keys = np.union1d(keys, self.initial.keys) if self.initial else keys
+            has_room = self._has_room(worker, keys, examples.names)
+            treatment, columns, level_counts = self._levels(worker, examples, keys)
             in_coordinates = partial(condition, worker, features=self.label_spec.features, centre=self.fit_intercept)
             conditioned, bounds = outliers.condition_without(
                 examples, in_coordinates, partial(self._outlier_bounds, worker)
             )
-            features = replace(self.label_spec.features, width=stats.width, bounds=bounds)
+            features = replace(self.label_spec.features, width=stats.width)
+            if self.iterations or not self.initial:
+                features = replace(features, bounds=bounds | features.bounds)
             self._require_spread(conditioned, keys)
-            problem = self._problem(conditioned, keys, treatment)
             rows = pieces.share(worker, conditioned.examples.sections, keys)
+            counts = np.column_stack([self._with_old(keys, rows.counts[:, None], slice(1)), level_counts])
+            problem = self._problem(conditioned, keys, treatment, counts[:, 0])
+            fit = IRLS(rows, problem, self.tolerance)
+            if self.initial:
+                self.initial.take_up(fit, problem, keys, columns, conditioned)
 
         def model_at(values: Array) -> LinearScorer:
             return self._for_user(conditioned.coordinates, keys, values)
@@ -111,22 +130,41 @@ class GLMTrainer:
         if examples.held_out:
             held_out = ValidationRows(worker, examples.held_out, features, self.family, metric)
             validation = Validation(lambda values: held_out.measure(model_at(values)), self.stopping)
-        progress = IRLS(rows, problem, self.tolerance).run(self.iterations, validation)
+        progress = fit.run(self.iterations, validation)
+        final = fit.final(progress) if progress.losses and has_room else None
         if worker.rank:
             return examples.names, None
+        scorer = self._scorer(model_at, progress, conditioned)
+        if final:
+            with np.errstate(over="ignore", invalid="ignore"):
+                seen = record_of(*final, keys, conditioned.coordinates, counts, stats.mean_weight)
+            scorer.seen = seen if seen.is_finite else None
+        findings = _findings(progress, treatment, keys, stats.mean_weight)._replace(is_continued=bool(self.initial))
+        curves = self._curves(progress) | {FINDINGS: findings}
+        return examples.names, _Result(features, scorer, curves)
+
+    def _scorer(self, model_at: Callable[[Array], LinearScorer], progress: Progress, rows: Conditioned) -> GLMScorer:
+        """Return the model of the best iteration. Without any iteration, an initial model stays as it is."""
+        if self.initial and not progress.losses:
+            return self.initial.scorer
         linear = model_at(np.array(progress.best if len(progress.best) else progress.values))
         scorer = GLMScorer(linear.rows, linear.intercepts)
-        scorer.baseline = conditioned.coordinates.baseline
+        scorer.baseline = rows.coordinates.baseline
+        if self.initial:  # Contributions go on counting from the same row.
+            earlier = self.initial.scorer.baseline
+            keys = np.union1d(earlier.keys, scorer.baseline.keys)
+            scorer.baseline = ByKey(keys, earlier.at(keys, scorer.baseline.at(keys, np.zeros(len(keys)))))
         scorer.family = self.family
-        as_in_mllib = features.vector is not None and stats.width <= MAX_FEATURES
-        scorer.rank = stats.width + self.fit_intercept if as_in_mllib else round(progress.rank)
-        curves = self._curves(progress) | {FINDINGS: _findings(progress, treatment, keys, stats.mean_weight)}
-        return examples.names, _Result(features, scorer, curves)
+        width = rows.examples.stats.width
+        as_in_mllib = self.label_spec.features.vector is not None and width <= MAX_FEATURES
+        scorer.rank = width + self.fit_intercept if as_in_mllib else round(progress.rank)
+        return scorer
 
     def collect(self, results: list[tuple[pa.Table, Any]]) -> tuple[Predictor, dict[str, Any]]:
         """Return the model, and its curves with the `Findings`."""
         features, scorer, curves = results[0][1]
-        scorer.names = merge_names([names for names, _ in results], scorer.keys)
+        earlier = [self.initial.scorer.names] if self.initial else []
+        scorer.names = merge_names([*(names for names, _ in results), *earlier], scorer.keys)
         return Predictor(features, [], scorer), curves
 
     def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -138,7 +176,8 @@ class GLMTrainer:
         self.family.check_labels(labels[counted], self.label_spec.label)
         return batch
 
-    def _check_size(self, worker: Worker, keys: Array, names: pa.Table) -> None:
+    def _has_room(self, worker: Worker, keys: Array, names: pa.Table) -> bool:
+        """Say whether the driver has room for the record of the rows. Refuse a model that is too large by itself."""
         limit = self.model_limit
         size = _KEY_BYTES * len(keys) + int(worker.all_reduce(names.nbytes))
         if limit.applies and size > limit.max_bytes:
@@ -147,21 +186,38 @@ class GLMTrainer:
                 "generalized linear model has no part files, so raise spark.sparkps.maxModelBytes (by default "
                 "spark.driver.maxResultSize), or use fewer features"
             )
+        return not limit.applies or size + record_bytes(len(keys)) <= limit.max_bytes
 
-    def _levels(self, worker: Worker, examples: LabeledRows, keys: Array) -> Levels:
-        """Return the treatment of the raw columns' levels. Under a penalty, each has a coefficient like any other."""
-        if self.label_spec.features.vector is not None or self.reg_param:
-            return Levels()
-        shrink = self.reg_param is None
-        return levels.treat(
-            worker,
-            examples,
+    def _levels(self, worker: Worker, examples: LabeledRows, keys: Array) -> tuple[Levels, Array, Array]:
+        """Return the treatment of the raw columns' levels, each key's feature, and what `levels.count` gives.
+
+        Under a penalty, each level has a coefficient like any other, and nothing is counted.
+        """
+        features = self.label_spec.features
+        no_counts = np.zeros((len(keys) + 1, COUNTS - 1))
+        if features.vector is not None or (self.reg_param and not self.initial):
+            return Levels(), np.empty(0, np.int64), no_counts
+        names = examples.names
+        if self.initial and not worker.rank:
+            names = pa.concat_tables([names, self.initial.scorer.names])
+        columns = levels.columns_of(worker, keys, names, len(features.names))
+        if self.reg_param:
+            return Levels(), columns, no_counts
+        counts = self._with_old(keys, levels.count(worker, examples.sections, keys, self.family), slice(1, None))
+        treatment = levels.treat(
+            counts,
             keys,
-            self.family,
-            shrink=shrink,
+            columns,
+            features,
+            shrink=self.reg_param is None,
             fit_intercept=self.fit_intercept,
-            with_terms=self.label_spec.features.with_terms,
+            preferred=self.initial.references(keys) if self.initial else np.zeros(len(keys), bool),
         )
+        return treatment, columns, counts
+
+    def _with_old(self, keys: Array, counts: Array, fields: slice) -> Array:
+        """Return some of the `COUNTS` of the new rows, with those of any initial model added."""
+        return counts + self.initial.counts(keys, counts, fields) if self.initial else counts
 
     def _outlier_bounds(self, worker: Worker, rows: Conditioned) -> outliers.Bounds:
         """Return bounds for the raw columns whose far values contradict a least-squares fit of the label."""
@@ -186,14 +242,14 @@ class GLMTrainer:
                 "an intercept; set fitIntercept=True, or subtract a constant from it"
             )
 
-    def _problem(self, rows: Conditioned, keys: Array, treatment: Levels) -> Problem:
+    def _problem(self, rows: Conditioned, keys: Array, treatment: Levels, counts: Array) -> Problem:
         """Return what IRLS minimizes. As in MLlib, a vector's constant slot goes unused even without an intercept."""
         drops_constants = self.fit_intercept or self.label_spec.features.vector is not None
         constants = drops_constants & (rows.unusual.variances.at(keys, np.zeros(len(keys))) == 0)
         dispersion = None if self.family.has_dispersion else min(1.0, 1 / rows.examples.stats.mean_weight)
         units = np.append(rows.coordinates.magnitudes.at(keys, np.ones(len(keys))), 1.0)
         reg_param = self.reg_param or 0.0
-        return Problem(self.family, self.fit_intercept, reg_param, treatment, units, constants, dispersion)
+        return Problem(self.family, self.fit_intercept, reg_param, treatment, units, constants, dispersion, counts)
 
     def _for_user(self, coordinates: Coordinates, keys: Array, values: Array) -> LinearScorer:
         """Return the model in the user's units. A vector's slots that have no coefficient are left out."""

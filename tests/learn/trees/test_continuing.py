@@ -8,29 +8,18 @@ import pyarrow as pa
 import pytest
 
 import sparkps as ps
-from sparkps.io.directory import Directory
-from sparkps.learn import formats
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.kinds import NUMBER, PROSE
 from sparkps.learn.trees import joining
 from sparkps.ml import GBTClassifier, GBTRanker, GBTRegressor
 from sparkps.ml.xgboost import SparkXGBClassifier, SparkXGBRegressor
 from tests.learn.trees.examples import mixed_table
+from tests.support.continuing import continued, reloaded
 from tests.support.exports import assert_lightgbm_agrees, assert_onnx_agrees
 from tests.support.saved_models import SAVED, TREES
 from tests.support.sparkless import fit, problem
 
 EFFECTS = {"a": -1.0, "b": 0.0, "c": 1.0, "new": 6.0}
-
-
-def continued(estimator, initial, *rows, **options):
-    model = estimator.model_class.from_predictor(initial, "initial")
-    return fit(estimator.copy().setParams(initialModel=model), *rows, **options)[0]
-
-
-def reloaded(predictor, folder):
-    formats.write(Directory(folder), formats.Saved({"model": predictor}, None), overwrite=True)
-    return ps.load(folder)
 
 
 def first_trees(predictor, count):

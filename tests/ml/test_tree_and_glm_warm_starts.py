@@ -1,10 +1,12 @@
-"""Tree estimators continue from models and from paths, on Spark."""
+"""Trees and generalized linear models continue from models and from paths, on Spark."""
 
 import numpy as np
 import pytest
+from pyspark.ml import regression
+from pyspark.ml.functions import array_to_vector
 
 import sparkps as ps
-from sparkps.ml import GBTRegressor
+from sparkps.ml import GBTRegressor, GeneralizedLinearRegression
 from sparkps.ml.xgboost import SparkXGBClassifier
 
 pytestmark = pytest.mark.slow
@@ -38,3 +40,14 @@ def test_xgb_model_takes_a_booster(spark):
     assert second.get_booster().num_boosted_rounds() == 5
     with pytest.raises(ps.ArgumentError, match="the initial model must be a sparkps GBTRegressionModel"):
         GBTRegressor(initialModel=first)
+
+
+def test_mllibs_generalized_linear_model_is_a_start_and_the_summary_claims_no_standard_errors(spark):
+    rows = spark.range(0, 60, 1, 1).selectExpr("array(double(id % 3)) as x", "double(id % 3 + id % 2) as label")
+    rows = rows.select(array_to_vector("x").alias("features"), "label")
+    theirs = regression.GeneralizedLinearRegression().fit(rows)
+    model = GeneralizedLinearRegression(initialModel=theirs).fit(rows.withColumn("label", rows.label + 11))
+    assert model.intercept == pytest.approx(theirs.intercept + 1)
+    assert model.coefficients[0] == pytest.approx(theirs.coefficients[0])
+    with pytest.raises(ps.ArgumentError, match="a fit that continues from a model has no standard errors"):
+        _ = model.summary.pValues

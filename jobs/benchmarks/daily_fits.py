@@ -1,17 +1,19 @@
-"""The log loss of boosted trees on unseen rows, after a first fit and a chain of small daily ones.
+"""The log loss of boosted trees and of a generalized linear model on unseen rows, after small daily fits.
 
-spark-submit jobs/benchmarks/tree_chains.py
+spark-submit jobs/benchmarks/daily_fits.py
 """
 
 import tempfile
 from collections.abc import Iterator
 from importlib.metadata import distribution
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from sparkps.ml import GBTClassificationModel, GBTClassifier
+from sparkps.ml import GBTClassifier, GeneralizedLinearRegression
 
 FLIGHT_COLUMNS = ["month", "day", "sched_dep_time", "sched_arr_time", "distance", "carrier", "origin", "dest"]
 IDS = {"user": 5000, "item": 1000, "site": 50}
@@ -37,17 +39,18 @@ def chains() -> Iterator[tuple[str, list[pd.DataFrame], pd.DataFrame]]:
     yield "daily flights", [flights[flights.month < 4], *days], flights[flights.month == 5]
 
 
-def log_loss(model: GBTClassificationModel, rows: pd.DataFrame) -> float:
+def log_loss(model: Any, rows: pd.DataFrame) -> float:
     """Return the model's mean log loss on some rows."""
-    probabilities = model.predictor().predict_proba(rows)
-    return float(-np.log(probabilities[np.arange(len(rows)), rows.label.astype(int)]).mean())
+    margins = model.predictor().margins(rows)[:, 0]
+    return float(np.logaddexp(0, np.where(rows.label, -margins, margins)).mean())
 
 
 def main() -> None:
-    """Print a line for each chain."""
+    """Print a line for each estimator and chain."""
     spark = SparkSession.builder.config("spark.sql.execution.arrow.pyspark.enabled", "true").getOrCreate()
-    for name, parts, unseen in chains():
-        estimator = GBTClassifier(featuresCols=list(unseen.columns.drop("label")))
+    estimators: list[Any] = [GBTClassifier(), GeneralizedLinearRegression(family="binomial")]
+    for estimator, (name, parts, unseen) in product(estimators, chains()):
+        estimator.setFeaturesCols(list(unseen.columns.drop("label")))
         first = estimator.fit(spark.createDataFrame(parts[0]))
         losses = {"first": log_loss(first, unseen)}
         for decay in (1.0, 0.0):
@@ -59,7 +62,8 @@ def main() -> None:
                     model = daily.fit(spark.createDataFrame(day))
             losses[f"decay={decay:g}"] = log_loss(model, unseen)
         losses["all rows"] = log_loss(estimator.fit(spark.createDataFrame(pd.concat(parts))), unseen)
-        print(f"{name}:", ", ".join(f"{what} {loss:.4f}" for what, loss in losses.items()), flush=True)
+        figures = ", ".join(f"{what} {loss:.4f}" for what, loss in losses.items())
+        print(f"{type(estimator).__name__}, {name}: {figures}", flush=True)
 
 
 if __name__ == "__main__":
