@@ -26,11 +26,16 @@ class WrittenFile(NamedTuple):
 
 def write(folder: Directory, name: str, batch: pa.RecordBatch) -> WrittenFile:
     """Write a row file. It counts only once a manifest lists it."""
+    content = encode(batch)
+    return WrittenFile(folder.write(name, content), content.size)
+
+
+def encode(batch: pa.RecordBatch) -> pa.Buffer:
+    """Return the content of a row file."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    content = sink.getvalue()
-    return WrittenFile(folder.write(name, content), content.size)
+    return sink.getvalue()
 
 
 def read(folder: Directory, name: str, sha256: str) -> pa.RecordBatch:

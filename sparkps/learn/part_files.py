@@ -16,7 +16,7 @@ import pyarrow as pa
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError, LimitError, SparkPSError
 from sparkps.io import row_files
-from sparkps.io.directory import Directory
+from sparkps.io.directory import Directory, checksum
 
 KEY = "key"  # the column that every part file has
 PART_BYTES = 64 << 20
@@ -44,12 +44,13 @@ PartMapper = Callable[[Callable[[PartFile], Any], list[PartFile]], Iterable[Any]
 
 
 class PartFiles:
-    """The part files under a model's `folder`, which `shards` shards wrote."""
+    """The part files under a model's `folder`, which `shards` shards wrote. Copies lack the columns `left_out`."""
 
-    def __init__(self, folder: Directory, shards: int, files: list[PartFile]) -> None:
+    def __init__(self, folder: Directory, shards: int, files: list[PartFile], left_out: tuple[str, ...] = ()) -> None:
         self.folder = folder
         self.shards = shards
         self.files = files
+        self.left_out = left_out
 
     @staticmethod
     def write(worker: Worker, folder: Directory, row_bytes: int, make_batches: BatchMaker) -> "PartFiles":
@@ -125,13 +126,17 @@ class PartFiles:
         `present` has the paths of files in `target`, by their checksums. One that is whole serves as the
         copy.
         """
-        if file.sha256 in present:
+        if file.sha256 in present and not self.left_out:
             with contextlib.suppress(DataError):
                 target.read(present[file.sha256], file.sha256)
                 return file._replace(path=present[file.sha256])
         path = f"{inner}/part-{file.shard:05}-{file.number:05}-{secrets.token_hex(4)}.arrow"
-        target.put(path, self.folder.read(file.path, file.sha256))
-        return file._replace(path=path)
+        if not self.left_out:
+            target.put(path, self.folder.read(file.path, file.sha256))
+            return file._replace(path=path)
+        content = row_files.encode(self.read(file).drop_columns(list(self.left_out)))
+        target.put(path, content)
+        return file._replace(path=path, bytes=content.size, sha256=checksum(content))
 
 
 def write_shard(folder: Directory, shard: int, rows: pa.RecordBatch) -> list[PartFile]:

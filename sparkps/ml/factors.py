@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import ClassVar
 
+from pyspark.ml import classification, regression
 from pyspark.ml.linalg import Matrix, Vector
 
 from sparkps.errors import require
@@ -144,6 +145,7 @@ class FMClassifier(ClassifierParams, _FMEstimator):
     """
 
     model_class = FMClassificationModel
+    _mllib_class = classification.FMClassificationModel
     _max_classes = 2
 
 
@@ -176,4 +178,5 @@ class FMRegressor(_FMEstimator):
     """
 
     model_class = FMRegressionModel
+    _mllib_class = regression.FMRegressionModel
     _step_sizes: ClassVar[dict[str, float]] = {**_STEP_SIZES, "sgd": 0.1}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from pyspark.ml import classification, regression
 from pyspark.ml.linalg import DenseVector, Matrix, Vector
 from pyspark.ml.param import Param
 from pyspark.sql import DataFrame
@@ -180,6 +181,7 @@ class LogisticRegression(_LogisticRegressionParams, _LinearEstimator):
     """
 
     model_class = LogisticRegressionModel
+    _mllib_class = classification.LogisticRegressionModel
 
     @property
     def _max_classes(self) -> int:
@@ -241,6 +243,7 @@ class LinearRegression(_LinearRegressionParams, _LinearEstimator):
     """
 
     model_class = LinearRegressionModel
+    _mllib_class = regression.LinearRegressionModel
     _step_sizes: ClassVar[dict[str, float]] = {**STEP_SIZES, "sgd": 0.05}
 
     def _solver(self) -> Solver:

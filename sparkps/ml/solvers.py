@@ -15,6 +15,8 @@ from sparkps.learn.linear.rekeying import rekeyed
 from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.learn.linear.trainer import LinearTrainer
+from sparkps.learn.predictor import Predictor
+from sparkps.ml import mllib_starts
 from sparkps.ml.converters import choice, flag, integer, number
 from sparkps.ml.model import SupervisedModel
 from sparkps.ml.params import Option, SupervisedParams
@@ -74,9 +76,14 @@ class SolverEstimator(SolverParams, StreamEstimator):
     """An estimator whose trainer takes a solver."""
 
     _step_sizes: ClassVar[dict[str, float]] = STEP_SIZES
+    _mllib_class: ClassVar[type]  # of MLlib's models that can be a start
 
     def _summarize(self, summary: TrainingSummary, model: SupervisedModel, dataset: DataFrame) -> LinearSummary:
-        return LinearSummary(summary, model, dataset)
+        has_old_rows = self.getOrDefault("initialModel") is not None and self.getOrDefault("decay") > 0
+        return LinearSummary(summary, model, dataset, has_old_rows)
+
+    def _converted(self, model: Any) -> Predictor | None:
+        return mllib_starts.as_predictor(model) if isinstance(model, self._mllib_class) else None
 
     def _consistency(self) -> Consistency:
         name = self.getOrDefault("consistency")

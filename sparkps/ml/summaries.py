@@ -76,8 +76,9 @@ class LinearSummary(EvaluatedSummary):
         standardization: The `standardization` that went with that penalty.
     """
 
-    def __init__(self, summary: TrainingSummary, model: Any, rows: DataFrame) -> None:
+    def __init__(self, summary: TrainingSummary, model: Any, rows: DataFrame, has_old_rows: bool = False) -> None:
         super().__init__(summary, model, rows)
+        self._has_old_rows = has_old_rows  # those of an initial model
         features: Features = model.trained.features
         self.outlierBounds: dict[str, tuple[float, float]] = {}
         self._choices: list[str] = []  # a line to print for each
@@ -118,6 +119,7 @@ class LinearSummary(EvaluatedSummary):
         get = self._fitted.getOrDefault
         require(get("loss") == "squaredError", f"a fit with loss={get('loss')!r} has no standard errors")
         require(not (self.regParam and get("elasticNetParam")), "a fit with an L1 penalty has no standard errors")
+        require(not self._has_old_rows, "a fit that continues from a model has no standard errors")
         penalty = Penalty(self.regParam, self.standardization)
         return coefficient_statistics(self._fitted, self._frame(), self.degreesOfFreedom, penalty)
 

@@ -4,16 +4,21 @@ import os
 from typing import Any, TypeVar
 
 import pyspark.ml
+from pyspark.ml import classification, regression
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkps.errors import ArgumentError
-from sparkps.io.credentials import PublicPath
+from sparkps.errors import ArgumentError, require
+from sparkps.io.credentials import PublicPath, as_given
+from sparkps.learn import formats
 from sparkps.learn.manifests import INITIAL
 from sparkps.learn.model import Model
+from sparkps.learn.pipelines.saved import class_name, metadata_in
 from sparkps.ml.converters import number
 from sparkps.ml.estimator import StoreEstimator
+from sparkps.ml.inputs import check_frame
 from sparkps.ml.params import Option
-from sparkps.ml.persistence import Models, read_saved, restore
+from sparkps.ml.persistence import Models, restore
+from sparkps.spark.storage.folders import folder_at
 
 Self = TypeVar("Self", bound="WarmStart")
 
@@ -41,8 +46,7 @@ class WarmStart(StoreEstimator):
     def _own_model(self, given: Any) -> Any:
         """Return a value of `initialModel` as an instance of `model_class`."""
         if isinstance(given, str):
-            spark = SparkSession.getActiveSession() or SparkSession.builder.getOrCreate()
-            return restore(self.model_class, *read_saved(spark, given), given)
+            given = self._loaded(SparkSession.getActiveSession() or SparkSession.builder.getOrCreate(), given)
         if isinstance(given, self.model_class):
             return given
         converted = self._converted(given)
@@ -64,8 +68,22 @@ class WarmStart(StoreEstimator):
         given = self.getOrDefault("initialModel")
         if not isinstance(given, str):
             return super()._fit(dataset)
-        model = restore(self.model_class, *read_saved(dataset.sparkSession, given), given)
-        return self.copy().setParams(initialModel=model).fit(dataset)
+        check_frame(dataset)
+        return self.copy().setParams(initialModel=self._loaded(dataset.sparkSession, given)).fit(dataset)
+
+    def _loaded(self, spark: SparkSession, path: str) -> Any:
+        """Return the model that sparkps has saved at a path, or that MLlib has saved under the same class's name."""
+        folder = folder_at(spark, path)
+        models, metadata = formats.read(folder)
+        metadata = metadata or folder.run(metadata_in)
+        require(metadata is not None, f"initialModel is {path}, where no model is saved")
+        assert metadata is not None
+        if "sparkpsFormat" in metadata:
+            return restore(self.model_class, models, metadata, path)
+        name = self.model_class.__name__
+        kinds = [getattr(module, name) for module in (classification, regression) if hasattr(module, name)]
+        require(kinds and class_name(metadata) == name, f"{path} holds a {metadata.get('class')}, not a {name}")
+        return kinds[0].read().session(spark).load(as_given(path))
 
     def _models_to_save(self) -> Models:
         return {} if isinstance(self.getOrDefault("initialModel"), str | None) else {INITIAL: self._initial}

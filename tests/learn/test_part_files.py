@@ -150,6 +150,12 @@ def test_a_fit_in_parts_continues_from_a_model_in_memory_or_in_parts(kind, param
     assert_same_model(continued(ps.load(tmp_path / "saved"), into(tmp_path / "c")), whole, NEW)
     with pytest.raises(ps.LimitError, match="continuing without a checkpointDir"):
         continued(in_parts, NO_LIMIT)
+    for _ in range(2):  # The second time, it replaces the files that it reads.
+        formats.write(Directory(tmp_path / "served"), formats.Saved({"model": in_parts.for_serving()}, None), True)
+        in_parts = ps.load(tmp_path / "served")
+        assert in_parts.parts.read(in_parts.parts.files[0]).schema.names == ["key", "coefficient"]
+        np.testing.assert_allclose(in_parts.margins(NEW), in_memory.margins(NEW), rtol=1e-12)
+    assert_same_model(continued(in_parts, into(tmp_path / "d")), continued(in_memory.for_serving(), NO_LIMIT), NEW)
 
 
 def test_the_limit_counts_each_key_once_and_refuses_before_any_step(tmp_path):

@@ -39,13 +39,16 @@ class BlockSample(NamedTuple):
     lengths: Array  # for each of this worker's batches, how many of its first rows are in the sample
 
 
-def choose_block(worker: Worker, examples: LabeledRows, outputs: int, old: Block | None, decay: float) -> BlockSample:
-    """Agree on the commonest keys of all rows so far, of which the initial model's are in its `old` block."""
+def choose_block(
+    worker: Worker, examples: LabeledRows, problem: Problem, old: Curvature | None, decay: float
+) -> BlockSample:
+    """Agree on the commonest keys of all rows so far, those that an `old` curvature stands for included."""
     stats = examples.stats
+    outputs = problem.model_spec.outputs
     samples = [scaling.sample_of(own.rows, own.draws, stats) for own in examples.sections]
     keys, counts = np.unique(np.concatenate([sample.keys for sample in samples]), return_counts=True)
     counted = [np.append(keys.astype(np.int64), INTERCEPT), np.append(counts, sum(own.size for own in samples))]
-    earlier = [np.empty(0, np.int64), np.empty(0)] if old is None else [old.keys, decay * old.rows]
+    earlier = [np.empty(0, np.int64), np.empty(0)] if old is None else [old.block.keys, decay * old.block.rows]
     most = int(np.sqrt(_BLOCK_VALUES / outputs))
     ((keys, rows),) = worker.combine(_commonest, [[counted, earlier if worker.rank == 0 else None, stats.rows, most]])
 

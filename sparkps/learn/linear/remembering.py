@@ -40,13 +40,13 @@ def recalled(initial: LinearScorer, keys: Array) -> Array:
     return np.column_stack([saved, coefficients.any(axis=1)])
 
 
-def terms_of(problem: Problem, keys: Array, moments: Array, recalled: Array) -> Terms:
-    """Return the terms of these keys, given what the function `recalled` returns for them."""
+def terms_of(problem: Problem, keys: Array, moments: Array, saved: Array) -> Terms:
+    """Return the terms of these keys, given what `recalled` has found `saved` for them."""
     old = problem.remembered
     assert old is not None
     spec = problem.model_spec
-    is_known = recalled[:, -1] > 0
-    precision = recalled[:, :-1] * old.conversion
+    is_known = saved[:, -1] > 0
+    precision = saved[:, :-1] * old.conversion
     in_block = np.zeros(precision.shape)
     in_block[:, : spec.outputs] = old.block.diagonals(keys)
     if old.assumed:

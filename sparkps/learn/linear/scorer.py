@@ -15,7 +15,7 @@ from sparkps.learn.data.one_row import RowFeatures
 from sparkps.learn.data.reader import read_chunk
 from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.linear import contributions, scaling
-from sparkps.learn.linear.curvature import Curvature
+from sparkps.learn.linear.curvature import CURVATURE, Curvature
 from sparkps.learn.linear.entries import RowEntries, keyed_rows
 from sparkps.learn.linear.names import NO_NAMES
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
@@ -76,14 +76,18 @@ class LinearScorer(Scorer):
 
     def lean(self) -> "LinearScorer":
         """Return the model without its names and its curvature."""
-        lean = self.for_serving()
+        lean = copy.copy(self)
         lean.names = NO_NAMES
+        lean.curvature = None
         return lean
 
     def for_serving(self) -> "LinearScorer":
-        """Return the model without its curvature."""
+        """Return the model without its curvature. Part files lose theirs when they are saved."""
         served = copy.copy(self)
         served.curvature = None
+        if self.curvature and (parts := self.parts):
+            parts = PartFiles(parts.folder, parts.shards, parts.files, left_out=(CURVATURE,))
+            served.rows = PartFileRows(parts, COEFFICIENT, self.rows.width, np.float64)
         return served
 
     def with_learning_state(self, other: "LinearScorer") -> "LinearScorer":

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from sparkps.client.store import Store
 from sparkps.client.worker import Worker
-from sparkps.errors import DataError, require
+from sparkps.errors import require
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.data.layout import Form
@@ -25,24 +24,19 @@ from sparkps.learn.linear import (
     offsets,
     outliers,
     partitioned,
-    penalty,
-    pilot,
     reading,
     robust_labels,
-    trust,
     validation,
 )
-from sparkps.learn.linear.batches import INTERCEPT, HeldBatch, Piece
-from sparkps.learn.linear.conditioning import Conditioned, Coordinates, as_given, condition
+from sparkps.learn.linear.batches import HeldBatch, Piece
+from sparkps.learn.linear.conditioning import Conditioned, as_given, condition
 from sparkps.learn.linear.continuation import Continuation
-from sparkps.learn.linear.curvature import CURVATURE, Curvature, RowsSeen
+from sparkps.learn.linear.curvature import CURVATURE, Curvature
 from sparkps.learn.linear.curvature_sums import BlockSample, Total
 from sparkps.learn.linear.descent import Descent
-from sparkps.learn.linear.finishing import Finishing
 from sparkps.learn.linear.names import NO_NAMES, merge_names
 from sparkps.learn.linear.objective import Objective
-from sparkps.learn.linear.pilot import PilotFit, PilotSample
-from sparkps.learn.linear.prior import agree_on_prior
+from sparkps.learn.linear.planning import Planner, SolverPlan
 from sparkps.learn.linear.problem import COEFFICIENTS, DERIVATIVES, MOMENTS, Problem
 from sparkps.learn.linear.reading import Bounds, LabeledRows, LabelStats
 from sparkps.learn.linear.scaling import NO_VALUES
@@ -55,26 +49,7 @@ from sparkps.learn.predictor import Predictor
 from sparkps.learn.trainer import Resources, Training
 
 CHOSEN_PENALTY = "regParam"  # its name among the curves that `collect` returns
-_LEAST_SPREAD = 1e-5  # of an amount's mean
 _DEFAULT_STOPPING = EarlyStopping(patience=10)
-
-
-class SampleFindings(NamedTuple):
-    """What fits on a sample show."""
-
-    strength: float | None = None  # of the best penalty for a linear model, against the summed loss
-    noise: float = 1.0  # the size of the errors that such a regression leaves, in the label's unit
-    start: PilotFit | None = None
-
-
-class SolverPlan(NamedTuple):
-    """What all workers agree on before they train."""
-
-    coordinates: Coordinates
-    problem: Problem
-    reg_param: float
-    seen: RowsSeen  # with this fit's rows
-    start: LinearScorer | None = None  # from a sample, in the solver's coordinates
 
 
 class WorkerResult(NamedTuple):
@@ -122,18 +97,15 @@ class LinearTrainer:
                 examples, partial(self._conditioned, worker), partial(self._outlier_bounds, worker, labels=labels)
             )
             bounds = self._id_bounds(rows.examples) | bounds
-            plan = self._plan(worker, rows, so_far, in_rows)
+            plan = self._planner.plan(worker, rows, so_far, in_rows)
             problem = plan.problem
-            old_block = so_far.old and so_far.old.block
-            sample = curvature_sums.choose_block(
-                worker, rows.examples, problem.model_spec.outputs, old_block, self.decay
-            )
+            sample = curvature_sums.choose_block(worker, rows.examples, problem, so_far.old, self.decay)
             own_batches = _batches_of(worker, rows.examples, problem)
             held_out = []
             if rows.examples.held_out:
                 held_out = [validation.batch_of(worker, rows, self.label_spec.features, bounds, problem)]
             own_keys = batches.distinct_keys(own.keys for own in own_batches + held_out) if self.initial else None
-            first = self._finishing(plan).first_model(own_keys)
+            first = self._planner.finishing(plan).first_model(own_keys)
             rounds = None
             if held_out:
                 rounds = Validation(worker, held_out[0], problem, first, self.stopping, metric, len(stats.classes))
@@ -152,7 +124,7 @@ class LinearTrainer:
         agreed = results[0]
         scorer = agreed.in_parts
         if scorer is None:
-            scorer = self._finishing(agreed.plan, agreed.total).scorer(store)
+            scorer = self._planner.finishing(agreed.plan, agreed.total).scorer(store)
             names = [result.names for result in results]
             if self.initial:
                 names.append(self.initial.names)
@@ -163,6 +135,10 @@ class LinearTrainer:
         features = self.label_spec.features
         features = replace(features, width=agreed.stats.width, bounds=features.bounds | agreed.bounds)
         return Predictor(features, agreed.stats.classes, scorer), curves
+
+    @property
+    def _planner(self) -> Planner:
+        return Planner(self.label_spec, self.solver, self.objective, self.initial, self._old_id_columns)
 
     @property
     def _old_curvature(self) -> Curvature | None:
@@ -241,144 +217,6 @@ class LinearTrainer:
         problem = replace(self.objective, factors=None).problem(rows, labels, 0.0, scaled=False)
         return outliers.find_bounds(worker, rows, problem)
 
-    def _plan(
-        self, worker: Worker, rows: Conditioned, so_far: Continuation, in_rows: tuple[Array, Array] | None
-    ) -> SolverPlan:
-        """Set the problem up, with the help of fits on a sample where it needs them."""
-        if self.objective.factors:
-            self._require_varied_amounts(rows)
-        plan = self._penalized(worker, rows, so_far)
-        so_far.require_same_loss(plan.problem.model_spec)
-        problem = plan.problem
-        if first := self._finishing(plan).first_model(NO_VALUES.keys):
-            base = first.intercepts if problem.model_spec.fit_intercept else np.zeros(first.outputs)
-            problem = problem._replace(base=base / problem.label_unit)
-        plan = plan._replace(
-            problem=problem,
-            seen=plan.seen._replace(id_columns=self._all_id_columns(rows), prior=tuple(problem.prior or ())),
-        )
-        return plan if in_rows is None else self._remembering(worker, rows, so_far, plan, *in_rows)
-
-    def _all_id_columns(self, rows: Conditioned) -> tuple[int, ...]:
-        return tuple(sorted({*self._old_id_columns, *rows.examples.id_columns}))
-
-    def _penalized(self, worker: Worker, rows: Conditioned, so_far: Continuation) -> SolverPlan:
-        """Return the plan with the penalty of all rows so far, and with any start that a sample gives."""
-        objective = self.objective
-        labels = so_far.all_labels
-        # A standardized penalty is a sum over the rows, of which a key that the old rows lack has only the new part.
-        growth = 1.0 if objective.standardize is True else so_far.growth
-        reg_param = objective.reg_param or 0.0
-        scaled = rows.uneven and bool(objective.factors or not self.solver.exact)
-        problem = objective.problem(rows, labels, reg_param * growth, scaled)
-        if isinstance(self.solver, Descent):
-            problem = problem._replace(label_unit=1.0, base=np.zeros(1))
-            return SolverPlan(rows.coordinates, problem, reg_param, so_far.seen(problem))
-        if objective.factors and objective.factors.prior:
-            prior = agree_on_prior(worker, rows.examples, objective.factors.prior, so_far.old, self.decay)
-            problem = problem._replace(prior=prior)
-        seen = so_far.seen(problem)
-        strength, noise, start = self._findings(worker, rows, labels, problem, so_far.chosen)
-        if strength is not None and problem.prior:
-            problem = problem._replace(prior=problem.prior.with_noise(noise)._replace(linear=strength))
-        elif strength is not None:
-            unit = objective.penalty_unit(rows.examples.stats, labels) / (labels.weight * growth)
-            reg_param = float(f"{strength * unit:.2g}")  # so that the figure shown repeats the fit
-            problem = objective.problem(rows, labels, reg_param * growth, scaled)
-        if strength is not None and not so_far.chosen:
-            seen = seen._replace(strength=strength, noise=noise, chosen_from=so_far.stats.rows)
-        return self._with_start(SolverPlan(rows.coordinates, problem, reg_param, seen), start, rows.far_keys)
-
-    def _remembering(
-        self, worker: Worker, rows: Conditioned, so_far: Continuation, plan: SolverPlan, present: Array, absent: Array
-    ) -> SolverPlan:
-        """Return the plan in which the initial model's rows count, given what `keys_in_rows` has found."""
-        problem = plan.problem
-        if raw_columns := rows.coordinates.raw_columns:  # A number that is 0 in all rows is there all the same.
-            is_number = (absent >= 0) & (absent < raw_columns) & np.isin(absent, rows.coordinates.centres.keys)
-            present = np.union1d(present, absent[is_number])
-            absent = absent[~is_number]
-        share = 1.0 if self.objective.standardize is True else 1 / so_far.growth
-        if (
-            self.objective.reg_param is None
-        ):  # A chosen penalty doesn't grow with the rows, and only the decay wears it.
-            share = 1 - self.decay
-        remembered = so_far.remembered(problem, present, absent, share)
-        plan = plan._replace(problem=problem._replace(remembered=remembered))
-        if so_far.old is not None or not self.decay:
-            return plan
-
-        def choose(sample: PilotSample) -> float:
-            first = self._finishing(plan).first_model(sample.batch.keys)
-            assert first is not None
-            return trust.choose(plan.problem, first, sample)
-
-        assumed = self.decay * pilot.on_sample(worker, rows.examples, problem, attrgetter("far"), choose)
-        problem = problem._replace(remembered=remembered._replace(assumed=assumed))
-        return plan._replace(problem=problem, seen=plan.seen._replace(assumed=assumed))
-
-    def _require_varied_amounts(self, rows: Conditioned) -> None:
-        """Refuse an amount that varies so little about its mean that a pair of such would be lost in rounding."""
-        keys, centres, _, spreads, _ = rows.ranges
-        narrow = keys[(spreads > 0) & (spreads < _LEAST_SPREAD * np.abs(centres))]
-        if (
-            self._old_curvature is None
-            and rows.examples.has_amounts
-            and not np.isin(narrow, list(self.label_spec.features.names)).all()
-        ):
-            features = self.label_spec.features
-            names = " or ".join(repr(features.name(position)) for position in features.of_form(Form.AMOUNTS))
-            raise DataError(
-                f"a value in {names} varies too little about its mean for a factorization machine; subtract a constant "
-                "from it, or give it as a column of its own"
-            )
-
-    def _findings(
-        self, worker: Worker, rows: Conditioned, labels: LabelStats, problem: Problem, chosen: RowsSeen | None
-    ) -> SampleFindings:
-        """Return what fits on a sample show, with any penalty that is `chosen` already. Most vectors need none."""
-        model_spec = problem.model_spec
-        features = self.label_spec.features
-        categories = bool(features.text or features.with_terms or rows.examples.id_columns)
-        # The moments alone give a quadratic's curvatures, which is all that an exact solver needs.
-        quadratic = model_spec.loss.quadratic and not problem.scaled
-        needs_start = len(rows.far_keys) > 0 and model_spec.fit_linear and not quadratic
-        far_keys = rows.far_keys if needs_start else None
-        chooses = self.objective.reg_param is None or bool(problem.prior and categories and model_spec.fit_linear)
-        candidate = None
-        if chooses and chosen is None:
-            linear = self.objective
-            if model_spec.factors:
-                linear = replace(linear, standardize="numbers", factors=None)
-            unit = linear.penalty_unit(rows.examples.stats, labels)
-            candidate = linear.problem(rows, labels, unit, scaled=False)
-        strength, noise, start = SampleFindings()
-        if candidate is not None or far_keys is not None:
-            fit = partial(_fit_sample, problem, far_keys, candidate, categories)
-            strength, noise, start = pilot.on_sample(worker, rows.examples, problem, attrgetter("far"), fit)
-        if chooses and chosen is not None:
-            strength, noise = chosen.strength, chosen.noise
-        return SampleFindings(strength, noise, start and PilotFit(*start))
-
-    def _with_start(self, plan: SolverPlan, start: PilotFit | None, far_keys: Array) -> SolverPlan:
-        """Return the plan that begins at the sample's coefficients for the numbers, unless it has an initial model."""
-        problem = plan.problem
-        if start is not None and not problem.scaled:
-            problem = _with_curvatures(problem, start, far_keys)
-        if start is not None and self.initial is None:
-            chosen = np.isin(start.keys, np.concatenate([far_keys, plan.coordinates.centres.keys]))
-            values = np.pad(start.values[chosen] * problem.label_unit, ((0, 0), (0, problem.model_spec.factors)))
-            intercepts = (problem.base + start.values[start.keys == INTERCEPT][0]) * problem.label_unit
-            plan = plan._replace(start=LinearScorer.from_arrays(start.keys[chosen], values, intercepts))
-        if problem.box and plan.start is None:  # so that keys which no row has come within their bounds too
-            no_values = np.empty((0, problem.model_spec.outputs))
-            plan = plan._replace(start=LinearScorer.from_arrays(NO_VALUES.keys, no_values, problem.base))
-        return plan._replace(problem=problem)
-
-    def _finishing(self, plan: SolverPlan, total: Total | None = None) -> Finishing:
-        label = self.label_spec.label
-        return Finishing(self.solver, plan.problem, plan.coordinates, label, self.initial, plan.start, total)
-
     def _is_too_large(self, worker: Worker, problem: Problem, parts: list[HeldBatch], names: pa.Table) -> bool:
         """Say whether the model must be written as part files, as it must if the initial model is in such."""
         if self.initial and self.initial.parts:
@@ -416,7 +254,7 @@ class LinearTrainer:
         if worker.rank:
             return None
         assert self.model_limit.folder is not None
-        finishing = self._finishing(plan, total)
+        finishing = self._planner.finishing(plan, total)
         first = self.initial or finishing.first_model()
         linked = plan.coordinates.linked_keys
         return partitioned.write(worker, self.model_limit.folder, COEFFICIENTS, linked, first, finishing.scorer)
@@ -433,27 +271,3 @@ def _batches_of(worker: Worker, examples: LabeledRows, problem: Problem) -> list
     parts = batches.cut(worker.memory, in_units, examples.layout, slots, in_all)
     examples.sections.clear()
     return parts
-
-
-def _fit_sample(
-    problem: Problem, far_keys: Array | None, candidate: Problem | None, categories: bool, sample: PilotSample
-) -> SampleFindings:
-    """Find a start if there are `far_keys`, and the best strength for the penalty of a linear `candidate`."""
-    start = None if far_keys is None else pilot.start_for_far_values(sample, problem, far_keys)
-    if candidate is None:
-        return SampleFindings(start=start)
-    values = np.zeros((len(sample.batch.keys), problem.model_spec.outputs))
-    if start is not None and far_keys is not None:
-        candidate = _with_curvatures(candidate, start, far_keys)
-        far = np.isin(sample.batch.keys, far_keys)
-        values[far] = start.values[np.searchsorted(start.keys, sample.batch.keys[far])]
-    strength = penalty.choose(sample, candidate, values, categories)
-    if problem.model_spec.factors and not problem.model_spec.loss.classifies:
-        return SampleFindings(strength, penalty.unexplained(sample, candidate, values, strength), start)
-    return SampleFindings(strength, start=start)
-
-
-def _with_curvatures(problem: Problem, start: PilotFit, far_keys: Array) -> Problem:
-    """Return the problem with the curvatures that a fit on a sample found for the keys with far values."""
-    unusual = problem.unusual._replace(curvatures=start.curvatures_of(far_keys))
-    return problem._replace(unusual=unusual)

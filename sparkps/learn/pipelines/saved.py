@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkps.io.directory import Directory
+from sparkps.io.folders import Folder
 from sparkps.learn.manifests import MODEL, reporting_damage
 from sparkps.learn.model import Model
 from sparkps.learn.pipelines.stages import LEARNED, PIPELINE, Stage, unknown_stage
@@ -18,7 +19,7 @@ from sparkps.learn.predictor import Predictor
 ModelsIn = Callable[[Directory], Mapping[str, Model]]  # opens what sparkps has saved in a folder, by role
 
 
-def metadata_in(folder: Directory) -> dict[str, Any] | None:
+def metadata_in(folder: Folder) -> dict[str, Any] | None:
     """Return the class and the Params that pyspark.ml has saved in a folder, or None."""
     with reporting_damage(folder):
         files = _parts_in(folder, "metadata")
@@ -51,7 +52,7 @@ def saved_stages(folder: Directory, metadata: dict[str, Any], models_in: ModelsI
                 raise unknown_stage(own["class"])
 
 
-def _parts_in(folder: Directory, inner: str) -> list[str]:
+def _parts_in(folder: Folder, inner: str) -> list[str]:
     return [f"{inner}/{name}" for name in sorted(folder.entries(inner)) if name.startswith("part-")]
 
 
