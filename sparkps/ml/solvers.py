@@ -8,10 +8,12 @@ from pyspark.sql import DataFrame
 
 from sparkps.errors import require
 from sparkps.learn.data.continuing import continued
+from sparkps.learn.data.paths import matching
 from sparkps.learn.data.targets import LabelSpec
+from sparkps.learn.linear.box import BOUND_PARAMS
 from sparkps.learn.linear.lbfgs import LBFGS
 from sparkps.learn.linear.objective import Objective
-from sparkps.learn.linear.rekeying import rekeyed
+from sparkps.learn.linear.rekeying import can_reorder, rekeyed
 from sparkps.learn.linear.solver import Solver
 from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.learn.linear.trainer import LinearTrainer
@@ -81,6 +83,24 @@ class SolverEstimator(SolverParams, StreamEstimator):
     def _summarize(self, summary: TrainingSummary, model: SupervisedModel, dataset: DataFrame) -> LinearSummary:
         has_old_rows = self.getOrDefault("initialModel") is not None and self.getOrDefault("decay") > 0
         return LinearSummary(summary, model, dataset, has_old_rows)
+
+    def _fit(self, dataset: DataFrame) -> Any:
+        if isinstance(self.getOrDefault("initialModel"), str) or (columns := self._columns_in_place()) is None:
+            return super()._fit(dataset)
+        return self.copy().setParams(featuresCols=columns).fit(dataset)
+
+    def _columns_in_place(self) -> list[str] | None:
+        """Return `featuresCols` with the initial model's first, if they aren't so and its keys can't follow them."""
+        given = self.getOrDefault("featuresCols")
+        initial = self._initial
+        if given is None or initial is None or initial.features.vector:
+            return None
+        first = [name for old in initial.features.column_names for name in matching(old, given)]
+        columns = list(dict.fromkeys(first + given))
+        has_bounds = any(self.hasParam(name) and self.isSet(name) for name in BOUND_PARAMS)  # Those go by position.
+        if columns == given or has_bounds or can_reorder(initial.scorer, initial.features):
+            return None
+        return columns
 
     def _converted(self, model: Any) -> Predictor | None:
         return mllib_starts.as_predictor(model) if isinstance(model, self._mllib_class) else None

@@ -115,10 +115,9 @@ class Planner(NamedTuple):
     ) -> SolverPlan:
         """Return the plan in which the initial model's rows count, given what `keys_in_rows` has found."""
         problem = plan.problem
-        if raw_columns := rows.coordinates.raw_columns:  # A number that is 0 in all rows is there all the same.
-            is_number = (absent >= 0) & (absent < raw_columns) & np.isin(absent, rows.coordinates.centres.keys)
-            present = np.union1d(present, absent[is_number])
-            absent = absent[~is_number]
+        is_number = (absent >= 0) & (absent < 2 * rows.coordinates.raw_columns)  # A 0 is a value like any other.
+        present = np.union1d(present, absent[is_number])
+        absent = absent[~is_number]
         share = 1.0 if self.objective.standardize is True else 1 / so_far.growth
         if self.objective.reg_param is None:  # A chosen penalty doesn't grow with the rows, but it decays.
             share = 1 - so_far.decay

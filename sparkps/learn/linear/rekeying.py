@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkps.errors import ArgumentError
+from sparkps.errors import require
 from sparkps.jit import Array
 from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.data.decoding import text_keys
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.layout import Form
-from sparkps.learn.linear.batches import INTERCEPT
 from sparkps.learn.linear.curvature import Curvature
 from sparkps.learn.linear.names import CODES, NO_NAMES, number_keys
 from sparkps.learn.linear.scaling import ByKey
@@ -21,7 +20,7 @@ from sparkps.learn.row_source import MemoryRows
 
 
 class _Moves:
-    """Where each key goes. A hashed key can be moved only if the model has the string behind it."""
+    """Where each key goes. A hashed key stays as it is unless the model has the string behind it."""
 
     def __init__(self, old: Features, new: Features, positions: Array, names: pa.Table) -> None:
         before = np.arange(len(positions))
@@ -31,16 +30,15 @@ class _Moves:
             before = _plain_keys(before, len(old.names))
             after = _plain_keys(positions, len(new.names))
             self.names = _moved_names(names, old, positions)
-        self._index = KeyIndex.of(np.concatenate([[INTERCEPT], before, names["key"].to_numpy()]))
-        self._keys = np.concatenate([[INTERCEPT], after, self.names["key"].to_numpy()])
+        self._index = KeyIndex.of(np.concatenate([before, names["key"].to_numpy()]))
+        self._keys = np.concatenate([after, self.names["key"].to_numpy()])
 
     def of(self, keys: Array) -> tuple[Array, Array]:
         """Return the new keys in ascending order, and the index that each had among these `keys`."""
         found = self._index.find(keys)
-        (movable,) = np.nonzero(found >= 0)
-        moved = self._keys[found[movable]]
+        moved = np.where(found >= 0, self._keys[found], keys)
         order = np.argsort(moved)
-        return moved[order], movable[order]
+        return moved[order], order
 
     def by_key(self, numbers: ByKey) -> ByKey:
         """Return the same numbers under the new keys."""
@@ -48,17 +46,26 @@ class _Moves:
         return ByKey(keys, numbers.values[indices])
 
 
+def can_reorder(scorer: LinearScorer, features: Features) -> bool:
+    """Say whether a model's columns can take other positions. Hashed keys then need the strings behind them."""
+    if scorer.parts or features.vector:
+        return not scorer.parts
+    width = len(features.names)
+    movable = np.append(_plain_keys(np.arange(width), width), scorer.names["key"].to_numpy())
+    return bool(np.isin(scorer.keys, movable).all())
+
+
 def rekeyed(scorer: LinearScorer, old: Features, new: Features, positions: Array) -> LinearScorer:
     """Return the same model for the `new` features, in which each of the `old` ones has one of these `positions`."""
     if scorer.parts:
-        raise scorer.parts.refusal("adding or reordering columns", "give the initial model's columns in its order, or ")
+        raise scorer.parts.refusal("adding a column", "give only the initial model's columns, or ")
+    columns = np.arange(old.reported)
+    require(
+        np.array_equal(positions[columns], columns) or can_reorder(scorer, old),
+        f"the initial model was saved without its strings, so featuresCols must start with {old.column_names}",
+    )
     moves = _Moves(old, new, positions, scorer.names)
     keys, indices = moves.of(scorer.keys)
-    if len(keys) < len(scorer.keys):
-        raise ArgumentError(
-            "the initial model was saved without the strings that it learned, so its columns can't be added to or "
-            f"reordered; give featuresCols={old.column_names}"
-        )
     moved = copy.copy(scorer)
     moved.rows = MemoryRows(keys, scorer.coefficients[indices])
     moved.names = moves.names.sort_by("key")
@@ -94,7 +101,7 @@ def _moved_names(names: pa.Table, old: Features, positions: Array) -> pa.Table:
 
 
 def _moved_curvature(curvature: Curvature, moves: _Moves, positions: Array, added: Array) -> Curvature:
-    """Return the curvature under the new keys. A string whose coefficients are zeros has no name, and is left out."""
+    """Return the curvature under the new keys."""
     keys, indices = moves.of(curvature.keys)
     block_keys, block_indices = moves.of(curvature.block.keys)
     return curvature._replace(

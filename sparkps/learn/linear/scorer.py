@@ -17,7 +17,7 @@ from sparkps.learn.data.rows import Rows, key_at, value_at
 from sparkps.learn.linear import contributions, scaling
 from sparkps.learn.linear.curvature import CURVATURE, Curvature
 from sparkps.learn.linear.entries import RowEntries, keyed_rows
-from sparkps.learn.linear.names import NO_NAMES
+from sparkps.learn.linear.names import NO_NAMES, merge_names
 from sparkps.learn.linear.scaling import NO_VALUES, ByKey
 from sparkps.learn.model import ModelData
 from sparkps.learn.part_files import KEY, PartFiles
@@ -85,6 +85,8 @@ class LinearScorer(Scorer):
         """Return the model without its curvature. Part files lose theirs when they are saved."""
         served = copy.copy(self)
         served.curvature = None
+        if self.curvature and not self.parts:
+            served.names = merge_names([self.names], self.keys)
         if self.curvature and (parts := self.parts):
             parts = PartFiles(parts.folder, parts.shards, parts.files, left_out=(CURVATURE,))
             served.rows = PartFileRows(parts, COEFFICIENT, self.rows.width, np.float64)

@@ -128,7 +128,7 @@ class LinearTrainer:
             names = [result.names for result in results]
             if self.initial:
                 names.append(self.initial.names)
-            scorer.names = merge_names(names, scorer.keys)
+            scorer.names = merge_names(names, np.concatenate(list(partitioned.keys_of(scorer))))
         curves = dict(agreed.curves)
         if self.objective.reg_param is None:
             curves[CHOSEN_PENALTY] = [agreed.plan.reg_param]
