@@ -35,7 +35,6 @@ TARGET, SUM, TOTALS = range(3)  # the further rows of a system: Σ t·y, Σ w·y
 COUNT, WEIGHT, SQUARES = range(3)  # n, Σ w and Σ s
 _FURTHER_ROWS = 3
 _DEPTH = 48  # ratings whose products are summed in registers
-_AHEAD = 24  # ratings between a prefetch and its use
 _LEAST_RIDGE = 1e-13  # as a fraction of the trace. It decides among the solutions where regParam is 0.
 _TINY = 1e-100
 _PATIENCE = 3  # exchanges of whole sets that may bring no progress, in `_solve_nonnegative`
@@ -52,9 +51,11 @@ def new_systems(count: int, rank: int) -> Array:
     return _aligned(count, width + _FURTHER_ROWS, width)
 
 
-def _aligned(*shape: int) -> Array:
+def _aligned(*shape: int, dtype: type = np.float64) -> Array:
+    """Return zeros that start at a line of the cache."""
     size = math.prod(shape)
-    return padded(1, 2 * size).reshape(-1).view(np.float64)[:size].reshape(shape)
+    floats = size * np.dtype(dtype).itemsize // 4
+    return padded(1, floats).reshape(-1).view(dtype)[:size].reshape(shape)
 
 
 class Equations:
@@ -67,13 +68,22 @@ class Equations:
         self._alpha = alpha
         self._nonnegative = nonnegative
         self._panels = _aligned(2, _DEPTH, self.width)
+        self._terms = _aligned(2, _DEPTH)
         self._scratch = new_systems(3, rank)
         self._vectors = _aligned(3, self.width)
 
+    def laid_out(self, factors: Array) -> Array:
+        """Return a copy of some factors for `accumulate`, in which a row takes as few lines of the cache as it can."""
+        rows = _aligned(len(factors), self.width, dtype=np.float32)
+        rows[:, : self.rank] = factors
+        return rows
+
     def accumulate(self, offsets: Array, others: Array, ratings: Array, factors: Array, systems: Array) -> None:
-        """Write a system for each run of ratings that `offsets` bounds. `factors` has `width` columns of float32."""
+        """Write a system for each run of ratings that `offsets` bounds. `factors` come from `laid_out`."""
         is_implicit = self._alpha is not None
-        _accumulate(offsets, others, ratings, factors, is_implicit, self._alpha or 0.0, self._panels, systems)
+        _accumulate(
+            offsets, others, ratings, factors, is_implicit, self._alpha or 0.0, self._panels, self._terms, systems
+        )
 
     def solve(self, systems: Array, priors: Array) -> Array:
         """Return the solutions, in `width` columns. `priors` has a system to add to each, or one to add to all."""
@@ -131,6 +141,7 @@ def _accumulate(
     is_implicit: bool,
     alpha: float,
     panels: Array,
+    terms: Array,
     systems: Array,
 ) -> None:
     """Copy some ratings' y to one panel and their w·y to the other, and multiply the two."""
@@ -141,37 +152,54 @@ def _accumulate(
         system = systems[unit]
         for at in range(0, system.size, SHORT_LANES):
             store_short(system, at, broadcast_short(0.0))
-        count = weights = squares = 0.0
         for first in range(offsets[unit], offsets[unit + 1], _DEPTH):
-            depth = min(_DEPTH, offsets[unit + 1] - first)
-            for k in range(depth):
-                later = others[np.uint64(min(first + k + _AHEAD, len(others) - 1))]
+            last = min(first + _DEPTH, offsets[unit + 1])
+            _weigh(ratings[first:last], is_implicit, alpha, terms, system[width + TOTALS])
+            own = others[first:last]
+            for column in range(0, width, SHORT_LANES):
+                targets = sums = broadcast_short(0.0)
+                for k in range(len(own)):
+                    values = widened(load_short(factors, np.int64(own[k]) * width + column))
+                    store_short(plain, k * width + column, values)
+                    targets = multiply_add(broadcast_short(terms[TARGET, k]), values, targets)
+                    if is_implicit:
+                        values = multiply(broadcast_short(terms[SUM, k]), values)
+                        store_short(weighted, k * width + column, values)
+                    sums = add(sums, values)
+                _add_to(system, (width + TARGET) * width + column, targets)
+                _add_to(system, (width + SUM) * width + column, sums)
+            for later in others[last : last + _DEPTH]:
                 prefetch(factors, later)
                 prefetch_end(factors, later)
-                rating: float = np.float64(ratings[np.uint64(first + k)])
-                weight = 1.0
-                target = rating
-                if is_implicit:
-                    weight = alpha * abs(rating)
-                    target = 1.0 + weight if rating > 0 else 0.0
-                count += rating > 0 or not is_implicit
-                weights += weight
-                squares += target if is_implicit else target * target
-                source = np.int64(others[np.uint64(first + k)]) * width
-                for j in range(0, width, SHORT_LANES):
-                    values = widened(load_short(factors, source + j))
-                    store_short(plain, k * width + j, values)
-                    _add_to(system, (width + TARGET) * width + j, multiply(broadcast_short(target), values))
-                    if is_implicit:
-                        values = multiply(broadcast_short(weight), values)
-                        store_short(weighted, k * width + j, values)
-                    _add_to(system, (width + SUM) * width + j, values)
             for row in range(0, width, SHORT_LANES):
                 for column in range(row, width, SHORT_LANES):
-                    _add_tile(plain, weighted, depth, row, column, system)
-        system[width + TOTALS, COUNT] = count
-        system[width + TOTALS, WEIGHT] = weights
-        system[width + TOTALS, SQUARES] = squares
+                    _add_tile(plain, weighted, len(own), row, column, system)
+
+
+@kernel
+def _weigh(ratings: Array, is_implicit: bool, alpha: float, terms: Array, totals: Array) -> None:
+    """Write each rating's t and w to the rows `TARGET` and `SUM` of `terms`, and add to a system's totals."""
+    count = weights = squares = 0.0
+    for k in range(len(ratings)):
+        rating: float = np.float64(ratings[k])
+        weight = alpha * abs(rating) if is_implicit else 1.0
+        target = (1.0 + weight) * (rating > 0) if is_implicit else rating
+        terms[TARGET, k] = target
+        terms[SUM, k] = weight
+        count += rating > 0 or not is_implicit
+        weights += weight
+        squares += target if is_implicit else target * target
+    totals[COUNT] += count
+    totals[WEIGHT] += weights
+    totals[SQUARES] += squares
+
+
+@kernel
+def add_systems(parts: Array, targets: Array, sums: Array) -> None:
+    """Add each row of `parts`, which is a flattened system, to the one of `sums` that `targets` gives, in order."""
+    for i in range(len(parts)):
+        for at in range(0, parts.shape[1], SHORT_LANES):
+            _add_to(sums[targets[i]], at, load_short(parts[i], at))
 
 
 @kernel

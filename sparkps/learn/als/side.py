@@ -14,7 +14,7 @@ from sparkps.jit import Array
 from sparkps.kernels.keys import owners
 from sparkps.learn.als import blocks
 from sparkps.learn.als.blocks import Block, Splits
-from sparkps.learn.als.equations import Equations, new_systems, summed_loss
+from sparkps.learn.als.equations import Equations, add_systems, new_systems, summed_loss
 from sparkps.learn.als.exchange import send_rows
 from sparkps.learn.als.factors import Factors
 from sparkps.learn.als.ratings import Chunk, Tally
@@ -106,9 +106,7 @@ class Side:
         batch = new_systems(max(1, _BATCH_BYTES // new_systems(1, self._rank).nbytes), self._rank)
         pieces = []
         for block, pull in zip(self.blocks, self._pulls, strict=True):
-            (factors,) = self._worker.pull(pull)
-            if equations.width > self._rank:
-                factors = np.pad(factors, ((0, 0), (0, equations.width - self._rank)))
+            factors = equations.laid_out(*self._worker.pull(pull))
             for start in range(0, len(block.positions), len(batch)):
                 positions = block.positions[start : start + len(batch)]
                 offsets = block.offsets[start : start + len(positions) + 1]
@@ -129,5 +127,5 @@ class Side:
         positions = self.keys.searchsorted(self._splits.keys_of(received["piece"].to_numpy()))
         distinct, numbers = np.unique(positions, return_inverse=True)
         sums = new_systems(len(distinct), self._rank)
-        np.add.at(sums, numbers, as_matrix(received["system"].combine_chunks()).reshape(-1, height, width))
+        add_systems(as_matrix(received["system"].combine_chunks()), numbers, sums)
         return distinct, sums
