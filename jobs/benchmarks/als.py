@@ -50,8 +50,8 @@ def ratings(spark: SparkSession, args: Namespace) -> Iterator[Comparison]:
     warm = theirs.fit(rows.sample(0.01, 0), {theirs.maxIter: 1})
     _add_mllib(seconds, models, partial(theirs.fit, rows))
     own_error, their_error = (_rmse(models[name], test) for name in ("sparkps", "MLlib"))
-    verdict = "met" if abs(own_error / their_error - 1) <= _GREATEST_GAP else "**missed**"
-    note = f"RMSE {own_error:.4f} (within {_GREATEST_GAP:.0%} of MLlib's: {verdict})"
+    verdict = "met" if own_error <= (1 + _GREATEST_GAP) * their_error else "**missed**"
+    note = f"RMSE {own_error:.4f} (at most {_GREATEST_GAP:.0%} above MLlib's: {verdict})"
     others = [
         Entry("MLlib", seconds["MLlib"], f"RMSE {their_error:.4f}", 8),
         Entry("sparkps, one worker", seconds["one worker"], "the same model", is_peer=False),
@@ -152,6 +152,7 @@ def _quality(model: Any, train: pd.DataFrame, test: pd.DataFrame) -> str:
 def main(args: Namespace) -> None:
     spark = harness.session()
     spark.conf.set("spark.sql.execution.arrow.pyspark.enabled", "true")
+    spark.conf.set("spark.sql.execution.arrow.localRelationThreshold", "0")  # Millions of rows would lie in a plan.
     sets = {}
     if "movielens" in args.only:
         films = pd.read_pickle(Path(ROOT, "build/services/movielens"), compression="xz")

@@ -37,6 +37,9 @@ from sparkps.store.optim import Optimizer, PendingUpdates
 
 _SEEN_TABLES = tuple(f"{name} seen" for name in NAMES)  # filled in the last iteration
 _LOSSES = "losses"  # the mean loss of a rating, after each iteration
+# The mean of the first factors, in standard deviations. Ratings have a mean, so good factors share a direction. With
+# none to start from, as in MLlib, the first iterations go on finding one, and the error depends more on the seed.
+_LEAN = 0.15
 _EXPLODED = 1e17  # for a factor; the dot product of much greater ones would overflow float32
 
 
@@ -82,7 +85,7 @@ class FactorTrainer:
             seed = seed_of(self.seed, name)
             # As in MLlib, the first factors have a length of about 1.
             scale = 1 / math.sqrt(self.rank)
-            init = Uniform(0, math.sqrt(3) * scale, seed) if self.nonnegative else Normal(0, scale, seed)
+            init = Uniform(0, math.sqrt(3) * scale, seed) if self.nonnegative else Normal(_LEAN * scale, scale, seed)
             store.keyed(name, self.rank, init=init, optimizer=_Replace())
             store.keyed(seen, SEEN_TOTALS + self.rank)
         store.array(_LOSSES, max(1, self.iterations), dtype="float64")
