@@ -11,6 +11,7 @@ from sparkps.jit import Array
 from sparkps.kernels import exact_sums
 from sparkps.learn import counters, metrics
 from sparkps.learn.data.chunks import slices_of
+from sparkps.learn.data.features import Features
 from sparkps.learn.data.targets import Targets
 from sparkps.learn.metrics import Scored
 from sparkps.learn.trees import bagging, leaves, residuals
@@ -85,7 +86,7 @@ class Booster(ABC, Generic[LossType]):
         data.initial_margins.clear()
         self._loss = loss.at_first_guess(self)
 
-    def restrain(self, initial: InitialForest, is_vector: bool) -> float:
+    def restrain(self, initial: InitialForest, features: Features) -> float:
         """Have an initial model's rows hold the trees back. Return the weight that they keep, as the user gives it."""
         stats = self.stats
         weight = initial.recorded_weight(self._data.digest)
@@ -94,7 +95,8 @@ class Booster(ABC, Generic[LossType]):
             weight = initial.estimated_rows(odds.scale.mean_hessian)
             weight *= 1.0 if self._task.params.absolute_penalties else stats.mean_weight
         if weight:
-            self._builder.restraint = Restraint(initial, self._data, weight / stats.mean_weight / stats.rows, is_vector)
+            ratio = weight / stats.mean_weight / stats.rows
+            self._builder.restraint = Restraint(initial, self._data, ratio, features, self._task.params.constraints)
             for margins in self._state.margins:
                 self._state.withheld.append(np.zeros(margins.shape))
         return weight

@@ -155,6 +155,7 @@ class TreeBuilder:
             taken = self.restraint.take(nodes, routes, groupings, gradients, split_params)
             nodes["value"][is_leaf] = self._constrained(nodes, new_leaves, taken)
             withheld -= nodes["value"]
+            nodes, routes, spans, withheld = self.restraint.gated(nodes, routes, spans, withheld)
             others.append(withheld)
         with self._worker.phase("partition"):
             self._add(output, nodes, routes, spans, withheld)

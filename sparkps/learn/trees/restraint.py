@@ -10,6 +10,9 @@ Old rows can't oppose what they lack. A split that stands out from the noise tak
 - on an added column, it takes all of the difference between its sides;
 - on a term or a slot that no old tree uses, the side that has it takes all of its step;
 - on categories, each side takes the new rows' share of its own categories, which is 1 for new ones.
+
+If the new rows have several categories in a column and all are new, no split can part those from the old ones. Each
+tree then gets a *gate*: a first split that sends all other values to a leaf of 0.
 """
 
 from typing import NamedTuple
@@ -18,15 +21,18 @@ import numpy as np
 
 from sparkps.jit import Array
 from sparkps.kernels.elementary import log
+from sparkps.learn.data.features import Features
+from sparkps.learn.trees.constraints import Constraints
 from sparkps.learn.trees.initial import InitialForest
 from sparkps.learn.trees.loading import BinnedRows
 from sparkps.learn.trees.seen import category_keys
-from sparkps.learn.trees.split_records import SplitParams, set_side
+from sparkps.learn.trees.split_records import ROUTE_BINS, SplitParams, set_side
 
 # Noise gives the best of n splits a gain of about 2·log(n), in units of Σg² / Σh. One stands out with this much more.
 _MARGIN = 6.0
 _LEAST_NOISE = 0.1  # of Σg² / Σh, which is known only roughly
 _GREATEST_RATIO = 1e100  # so that products stay finite
+_GATE_GAIN = 1e-30  # above 0, so that importances have a sum to be fractions of
 _FLAG_BINS = 3  # of a feature with two values, counting that for missing ones
 
 
@@ -35,6 +41,11 @@ class _Codes(NamedTuple):
 
     new: Array
     known: Array  # those of the new rows that stand for old rows, scaled so that they add up to all new rows
+
+    @property
+    def are_all_new(self) -> bool:
+        """Whether the new rows have several categories, and no value that an old row had."""
+        return len(self.new) > 3 and not self.new[-2:].any() and not self.known[:-2].any()
 
     def share(self, codes: Array, ratio: float) -> float:
         """Return the new rows' share among some codes, if there are `ratio` old rows to a new one in all."""
@@ -53,14 +64,16 @@ class _Path(NamedTuple):
 class Restraint:
     """Decides how much of each leaf's step is taken, given so many old rows to a new one. All workers decide alike."""
 
-    def __init__(self, initial: InitialForest, data: BinnedRows, ratio: float, is_vector: bool) -> None:
+    def __init__(
+        self, initial: InitialForest, data: BinnedRows, ratio: float, described: Features, constraints: Constraints
+    ) -> None:
         self._ratio = min(ratio, _GREATEST_RATIO)
         self._share = 1 / (1 + self._ratio)
         features = data.edges.features
         bins = np.diff(data.edges.starts)
         columns = np.array([data.terms.get(feature, (feature,))[0] for feature in features.tolist()], np.int64)
         is_added = np.zeros(len(features), bool) if initial.features is None else ~np.isin(columns, initial.features)
-        if is_vector:
+        if described.vector is not None:
             is_added &= bins > _FLAG_BINS  # Old rows would have had 0 in a new one-hot slot.
             is_unused = ~np.isin(features, initial.forest.used) & ~data.edges.categorical
         else:
@@ -77,6 +90,12 @@ class Restraint:
             feature: _weighed(counts, categories[feature], known.get(feature))
             for feature, counts in data.code_counts.items()
         }
+        # A gate would be on every path. The later features of a column are a calendar's parts, which time moves on.
+        narrow = set() if constraints.lists else self._codes.keys() - set(features[data.wide.indices].tolist())
+        gates = (each for each in sorted(narrow) if described.vector is not None or each < described.reported)
+        self._gate = next((feature for feature in gates if self._codes[feature].are_all_new), None)
+        if self._gate is not None:
+            self._codes[self._gate].known[:] = 0
 
     def take(
         self, nodes: Array, routes: Array, groupings: dict[int, Array], gradients: Array, params: SplitParams
@@ -88,7 +107,8 @@ class Restraint:
         is_leaf = nodes["feature"] < 0
         splits = np.flatnonzero(~is_leaf).tolist()
         values = _node_values(nodes, splits)
-        paths = {0: _Path(self._share * values[0], self._share, {})}
+        first_share = self._share if self._gate is None else 1.0
+        paths = {0: _Path(first_share * values[0], first_share, {})}
         for node, route, evidence in zip(splits, routes, self._evidence(nodes, gradients, params), strict=True):
             split = nodes[node]
             path = paths[node]
@@ -99,6 +119,25 @@ class Restraint:
                 paths[child] = _Path(path.taken + step, share, codes[side])
             split["gain"] *= max(rate, *shares)
         return np.array([paths[leaf].taken for leaf in np.flatnonzero(is_leaf).tolist()])
+
+    def gated(self, nodes: Array, routes: Array, spans: Array, withheld: Array) -> tuple[Array, Array, Array, Array]:
+        """Return a tree's nodes, routes, spans and withheld steps, under a gate if the rows need one."""
+        if self._gate is None:
+            return nodes, routes, spans, withheld
+        places = [0, 1]  # of the gate, and of the leaf that follows the tree's root
+        nodes = np.insert(nodes, places, np.zeros(1, nodes.dtype))
+        nodes["left"][nodes["left"] > 0] += 2
+        gate, root, leaf = nodes[:3]
+        leaf["feature"] = -1
+        leaf["cover"] = self._ratio * root["cover"]
+        gate["feature"] = self._gate
+        gate["left"] = 1
+        gate["gain"] = _GATE_GAIN
+        gate["cover"] = root["cover"] + leaf["cover"]
+        gate["left_set"] = np.packbits(np.arange(ROUTE_BINS) < len(self._codes[self._gate].new) - 2, bitorder="little")
+        spans = np.insert(spans, places, 0, axis=1)
+        spans[:, 0] = spans[:, 1]
+        return nodes, np.vstack([gate["left_set"], routes]), spans, np.insert(withheld, places, 0)
 
     def _evidence(self, nodes: Array, gradients: Array, params: SplitParams) -> Array:
         """Return what each split gains from the difference between its sides, in units of the noise, less the margin.

@@ -80,8 +80,7 @@ class TreeTrainer:
         if self.loss.scales_labels:
             scale = scale_labels(worker, data.targets, data.initial_margins, self.label_spec.label)
         booster = self._booster(worker, data, scale)
-        is_vector = self.label_spec.features.vector is not None
-        earlier_weight = booster.restrain(self.initial, is_vector) if self.initial else 0.0
+        earlier_weight = booster.restrain(self.initial, self.label_spec.features) if self.initial else 0.0
         trees, history = self._boost(worker, booster, scale)
         nodes = assembly.nodes_of(trees)
         if earlier_weight:

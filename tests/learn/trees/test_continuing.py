@@ -19,7 +19,7 @@ from tests.support.exports import assert_lightgbm_agrees, assert_onnx_agrees
 from tests.support.saved_models import SAVED, TREES
 from tests.support.sparkless import fit, problem
 
-EFFECTS = {"a": -1.0, "b": 0.0, "c": 1.0, "new": 6.0}
+EFFECTS = {"a": -1.0, "b": 0.0, "c": 1.0, "new": 6.0, "newer": 3.0}
 
 
 def first_trees(predictor, count):
@@ -105,18 +105,20 @@ def test_terms_keep_their_meaning_and_new_ones_are_learned():
     first = fit(estimator, *notes(["a", "b", "c"], 0), features=Features.of_columns(["note", "x"], [PROSE, NUMBER]))[0]
     features = Features.of_columns(["x", "note"], [NUMBER, PROSE])
     second = continued(estimator, first, *notes(["a", "b", "new"], 1), features=features)
-    probe, expected = notes(list(EFFECTS), 2)
+    probe, expected = notes(["a", "b", "c", "new"], 2)
     np.testing.assert_array_equal(first_trees(second, 15).margins(probe), first.margins(probe))
     np.testing.assert_allclose(second.predict(probe), expected, atol=0.1)
 
 
-@pytest.mark.parametrize("today", [["a", "b", "c", "new"], ["a", "new", "new", "new"]])
-def test_a_new_category_is_learned_in_full_and_absent_ones_keep_their_meaning(today):
+@pytest.mark.parametrize("today", [["a", "b", "c", "new"], ["a", "new", "new", "new"], ["new", "newer"]])
+def test_a_new_category_is_learned_in_full_and_absent_ones_keep_their_meaning(today, tmp_path):
     estimator = GBTRegressor(maxIter=30, stepSize=0.3, maxDepth=3)
     first = fit(estimator, *shops(20_000, ["a", "b", "c"], 0))[0]
-    second = continued(estimator, first, *shops(1000, today, 1))
-    probe = pd.DataFrame({"x": 0.0, "shop": list(EFFECTS)})
-    np.testing.assert_allclose(second.predict(probe), list(EFFECTS.values()), atol=0.15)
+    second = continued(estimator.setSubsamplingRate(0.9), first, *shops(1000, today, 1))
+    probe = pd.DataFrame({"x": 0.0, "shop": ["a", "b", "c", *today]})
+    np.testing.assert_allclose(second.predict(probe), probe.shop.map(EFFECTS), atol=0.15)
+    np.testing.assert_allclose(second.contributions(probe).sum(axis=1), second.predict(probe))
+    assert_lightgbm_agrees(second, probe, tmp_path)
 
 
 def test_a_new_category_doesnt_hide_an_added_column():
