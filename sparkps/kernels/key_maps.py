@@ -90,6 +90,20 @@ class Union:
             _add(piece, indices, total)
         return total
 
+    def rows_of(self, number: int, rows: Array) -> Array:
+        """Return the rows of one list, given those of the distinct keys. The first list's may be a view."""
+        _require_rows([rows], [self.size])
+        return taken(rows, self._indices[number])
+
+    def add(self, number: int, piece: Array, total: Array) -> None:
+        """Add the matrix of one list's rows to that of the distinct keys."""
+        _require_rows([piece, total], [self.sizes()[number], self.size])
+        indices = self._indices[number]
+        if isinstance(indices, slice):
+            total[indices] += piece
+        else:
+            _add(piece, indices, total)
+
     def sizes(self) -> list[int]:
         """Return the length of each list."""
         return [indices.stop if isinstance(indices, slice) else len(indices) for indices in self._indices]

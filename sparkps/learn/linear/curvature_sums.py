@@ -24,11 +24,11 @@ from sparkps.learn.linear.trained_tables import TrainedTables
 
 _BLOCK_VALUES = 1 << 16  # in all of its matrices, so one output has 256 keys
 _COMMON = 0.002  # of the rows, which a key of the block needs
-_PRODUCTS = 5e7  # of pairs of entries, that a sample for the block may take
+_PRODUCTS = 1.5e7  # of pairs of entries, that a sample for the block may take
 _ROWS_A_KEY = 16  # that it has at least
 _BATCHES_A_STEP = 32  # They share most of their keys, so a worker sums theirs before it pushes.
 _WITHIN_EPSILON = 0.8  # about this fraction of the rows has any curvature under the Huber loss
-_GREATEST = float(np.finfo(np.float32).max)
+_GREATEST = 1e34  # Sums of such curvatures still fit float32.
 
 
 class BlockSample(NamedTuple):
@@ -87,7 +87,7 @@ def measure(
     The model is in the table of coefficients, to which `start(keys, moments)` adds.
     """
     spec = problem.model_spec
-    table = worker.keyed(CURVATURE, spec.columns, dtype="float64")
+    table = worker.keyed(CURVATURE, spec.columns)
     block = Block(sample.keys, sample.rows, np.zeros((spec.outputs, len(sample.keys), len(sample.keys))))
     diagonal = np.zeros((len(block.keys), spec.outputs))
     factor = _loss_factor(worker, problem)
@@ -95,17 +95,18 @@ def measure(
         group = parts[first : first + _BATCHES_A_STEP]
         keys, union = Union.of([part.keys for part in group]) if len(group) > 1 else Union.of_one(group[0].keys)
         values, scales = _final_values(worker, problem, keys, start)
-        places = block.indices_of(keys)
+        places = KeyIndex.of(block.keys).find(keys).astype(np.int32)
         sums = np.zeros(values.shape)
-        for part, indices in zip(group, union.spread(np.arange(len(keys))), strict=True):
-            own = slice(None) if len(group) == 1 else indices
-            sums[own] += _add_batch(problem, part, values[own], places[own], scales[own], sample, block)
-        sums *= factor
+        for number, part in enumerate(group):
+            own = (union.rows_of(number, by_key) for by_key in (values, places, scales))
+            union.add(number, _add_batch(problem, part, sample, block, *own), sums)
+        if factor != 1:
+            sums *= factor
         in_block = np.flatnonzero(places >= 0)
         diagonal[places[in_block]] += sums[in_block, : spec.outputs] * scales[in_block, None] ** 2
         sums[in_block, : spec.outputs] = 0
         if worker.recall().get("curvature steps", 0) == step:
-            table.push(sums, keys)
+            table.push(np.minimum(sums, _GREATEST).astype(np.float32), keys)
             worker.remember(**{"curvature steps": step + 1})
             worker.clock()
     matrices = worker.all_reduce(block.matrices + block.matrices.swapaxes(1, 2))
@@ -137,17 +138,18 @@ def _final_values(
 
 
 def _add_batch(
-    problem: Problem, part: HeldBatch, values: Array, places: Array, scales: Array, sample: BlockSample, block: Block
+    problem: Problem, part: HeldBatch, sample: BlockSample, block: Block, values: Array, places: Array, scales: Array
 ) -> Array:
     """Return a batch's diagonal, and add half of its sampled rows' products to the block."""
-    diagonal = np.zeros(values.shape)
-    places = places.astype(np.int32)
+    diagonal = np.zeros(values.shape, values.dtype if problem.model_spec.factors else np.float64)
     left = int(sample.lengths[part.number])
     for piece in part.pieces:
         curvatures = problem.model_spec.add_curvature(piece, values, problem.base, diagonal)
         taken = min(left, piece.rows.size)
         left -= taken
-        longest = int(np.diff(piece.rows.offsets[: taken + 1]).max(initial=0)) + 1
+        if not taken:
+            continue
+        longest = int(np.diff(piece.rows.offsets[: taken + 1]).max()) + 1
         scratch = np.empty(longest, np.int64), np.empty(longest)
         _add_products(piece.rows, curvatures[:taken], places, scales, *scratch, block.matrices)
     return diagonal
@@ -213,7 +215,7 @@ class Total(NamedTuple):
         self, tables: TrainedTables, problem: Problem, keys: Array, initial: LinearScorer | None
     ) -> Curvature:
         """Return the whole curvature. The fit has trained the ascending `keys`, and all others keep their curvature."""
-        values = tables.keyed_table(CURVATURE).lookup(keys)
+        values = tables.keyed_table(CURVATURE).lookup(keys).astype(np.float64)
         moments = np.ones((len(keys), MOMENT_COLUMNS))
         if problem.needs_moments:
             moments = tables.keyed_table(MOMENTS).lookup(keys)

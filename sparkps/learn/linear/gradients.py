@@ -68,7 +68,7 @@ class ModelSpec(NamedTuple):
         return loss, np.vstack([gradient, formula.scale_gradient])
 
     def add_curvature(self, piece: Batch, values: Array, base: Array, diagonal: Array) -> Array:
-        """Add the diagonal of some rows' Gauss-Newton matrix to `diagonal`, which has the shape of `values`.
+        """Add the diagonal of some rows' Gauss-Newton matrix to `diagonal`, which is like a gradient of `values`.
 
         Return each row's weighted second derivative of the loss by each of its margins.
         """
@@ -403,16 +403,23 @@ def _factorized_margins(rows: Rows, values: Array, sums: Array, margins: Array) 
 @kernel
 def _add_factorized_squares(rows: Rows, curvatures: Array, values: Array, sums: Array, diagonal: Array) -> None:
     """Add each row's curvature times the square of its margin's derivative by each coefficient."""
+    as_value = values.dtype.type
     columns = sums.shape[1]
+    whole = columns - (columns - 1) % SHORT_LANES
     for i in range(len(curvatures)):
         lead = _lead(rows, i, _FACTORS_LEAD)
+        own = sums[i]
         for k in range(np.uint64(rows.offsets[i]), np.uint64(rows.offsets[i + 1])):
-            prefetch(values, rows.keys[k + lead] * columns)
             prefetch(diagonal, rows.keys[k + lead] * columns)
-            start = np.uint64(rows.keys[k] * columns)
-            value = np.float64(value_at(rows, k))
-            weight = curvatures[i] * value * value
-            diagonal[start] += weight
-            for c in range(np.uint64(1), np.uint64(columns)):
-                others = sums[i, c] - values[start + c] * value
-                diagonal[start + c] += weight * others * others
+            start = rows.keys[k] * columns
+            value = as_value(value_at(rows, k))
+            weight = as_value(curvatures[i] * value * value)
+            diagonal[np.uint64(start)] += weight
+            for c in range(1, whole, SHORT_LANES):
+                others = subtract(load_short(own, c), multiply(load_short(values, start + c), broadcast_short(value)))
+                weighted = multiply(broadcast_short(weight), others)
+                store_short(diagonal, start + c, multiply_add(weighted, others, load_short(diagonal, start + c)))
+            for c in range(whole, columns):
+                at = np.uint64(start + c)
+                other = own[np.uint64(c)] - values[at] * value
+                diagonal[at] += weight * other * other
