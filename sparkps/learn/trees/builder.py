@@ -155,7 +155,10 @@ class TreeBuilder:
             taken = self.restraint.take(nodes, routes, groupings, gradients, split_params)
             nodes["value"][is_leaf] = self._constrained(nodes, new_leaves, taken)
             withheld -= nodes["value"]
-            nodes, routes, spans, withheld = self.restraint.gated(nodes, routes, spans, withheld)
+            nodes, routes, withheld = self.restraint.gated(nodes, routes, withheld)
+            spans = np.zeros(
+                (len(spans), len(nodes), 2), np.int64
+            )  # Splits may have changed, so all rows go down anew.
             others.append(withheld)
         with self._worker.phase("partition"):
             self._add(output, nodes, routes, spans, withheld)
@@ -181,6 +184,7 @@ class TreeBuilder:
             leaves.add_values(reached, values, state.margins[block][output])
             if withheld is not None:
                 leaves.add_values(reached, np.array(withheld), state.withheld[block][output])
+                state.withheld[block][output] *= self._data.code_counts.opposed[block][0]
 
     def _room_for_weights(self) -> Blocks | None:
         """Return an array for each block, if histograms are to count weight in place of rows."""

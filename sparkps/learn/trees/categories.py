@@ -4,7 +4,7 @@ A category's *code* is its place among those of its feature. All other values sh
 A *wide* feature has more categories than bins. Its codes are held beside the cells, and `grouping` fills its cells.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,12 @@ from sparkps.client.worker import Worker
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
 from sparkps.kernels.keys import KeyIndex, resized
-from sparkps.learn.data.chunks import slices_of
 from sparkps.learn.data.decoding import text_keys
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.trees import frequent
 from sparkps.learn.trees.codes import number_codes
 from sparkps.learn.trees.edges import Edges
+from sparkps.learn.trees.inputs import Categories
 from sparkps.learn.trees.sampling import HeldRows, first_holders
 
 MOST_CATEGORIES = 2**16 - 2  # so that uint16 also has codes for other values, and for missing ones
@@ -193,25 +193,27 @@ def take_out_wide(
     return held.chunks.map(without_wide), wide
 
 
-def count_codes(worker: Worker, held: HeldRows, edges: Edges, wide: WideFeatures) -> dict[int, Array]:
-    """Return the number of all workers' training rows with each code of each categorical feature, and then with NaN.
-
-    The wide features must have been taken out.
-    """
+def codes_by_chunk(chunks: Iterable[Rows], edges: Edges, wide: WideFeatures) -> Iterator[dict[int, Array]]:
+    """Yield each chunk's codes by categorical feature, with a last one for NaN. The wide ones have been taken out."""
     narrow = [index for index in np.flatnonzero(edges.categorical).tolist() if index not in wide.indices]
-    categories = [*map(edges.categories, narrow), *wide.categories]
-    if not categories:
-        return {}
-    counts = [np.zeros(len(own) + 2, np.int64) for own in categories]
-    for number, (chunk, training) in enumerate(held.with_masks()):
-        columns = zip(_columns_of(chunk, edges.features[narrow]), categories, strict=False)
+    features = edges.features[narrow + wide.indices].tolist()
+    for number, chunk in enumerate(chunks):
+        columns = zip(_columns_of(chunk, edges.features[narrow]), map(edges.categories, narrow), strict=True)
         codes = [np.nan_to_num(number_codes(values, own), nan=len(own) + 1) for values, own in columns]
         codes += list(wide.codes[number]) if wide.indices else []
-        for own_counts, own_codes in zip(counts, codes, strict=True):
-            own_counts += np.bincount(own_codes[training].astype(np.int64), minlength=len(own_counts))
-    totals = worker.all_reduce(np.concatenate(counts))
-    features = edges.features[narrow + wide.indices].tolist()
-    return {feature: totals[at] for feature, at in zip(features, slices_of(list(map(len, counts))), strict=True)}
+        yield {feature: own.astype(np.int64) for feature, own in zip(features, codes, strict=True)}
+
+
+def listed(edges: Edges, wide: WideFeatures, names: dict[int, list[str]]) -> Categories:
+    """Return the categories of each categorical feature that has bins, by code."""
+    by_index = dict(zip(wide.indices, wide.categories, strict=True))
+    categories: Categories = {}
+    for index in np.flatnonzero(edges.categorical).tolist():
+        feature = int(edges.features[index])
+        categories[feature] = (
+            names[feature] if feature in names else by_index.get(index, edges.categories(index)).tolist()
+        )
+    return categories
 
 
 def _count_numbers(chunks: Iterable[tuple[Rows, Array]], features: Array) -> list[tuple[Array, Array]]:

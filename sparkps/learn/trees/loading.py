@@ -29,13 +29,15 @@ from sparkps.learn.trees.categories import (
     WideFeatures,
     agree_on_strings,
     bits_of,
-    count_codes,
+    listed,
     take_out_wide,
     without_nulls,
 )
 from sparkps.learn.trees.edges import Binning, Edges
 from sparkps.learn.trees.forest import Forest
+from sparkps.learn.trees.initial import InitialForest
 from sparkps.learn.trees.inputs import Categories, TermsByFeature
+from sparkps.learn.trees.new_categories import CodeCounts, count_codes
 from sparkps.learn.trees.sampling import HeldRows
 from sparkps.learn.trees.vocabulary import Vocabulary
 
@@ -61,17 +63,11 @@ class BinnedRows(NamedTuple):
     without_nulls: list[int]  # as `categories.without_nulls` finds them
     digest: int  # of all workers' training rows, in any order
     initial_margins: SpillList[Array]  # (outputs, rows), if the fit continues from a forest
-    code_counts: dict[int, Array]  # in such a fit, what `count_codes` gives
+    code_counts: CodeCounts  # of such a fit, whose `opposed` are then (1, rows) for each block
 
     def categories(self) -> Categories:
         """Return the categories of each categorical feature. That of strings is listed even if it has no bins."""
-        edges = self.edges
-        wide = dict(zip(self.wide.indices, self.wide.categories, strict=True))
-        categories: Categories = dict(self.names)
-        for index in np.flatnonzero(edges.categorical).tolist():
-            if (feature := int(edges.features[index])) not in categories:
-                categories[feature] = wide.get(index, edges.categories(index)).tolist()
-        return categories
+        return self.names | listed(self.edges, self.wide, self.names)
 
 
 def load(
@@ -80,7 +76,7 @@ def load(
     spec: LabelSpec,
     max_bins: int,
     subsampled: bool,
-    initial: Forest | None = None,
+    initial: InitialForest | None = None,
 ) -> BinnedRows:
     """Read and bin this worker's rows. `subsampled` says that trees will choose rows by their hashes."""
     features = spec.features
@@ -88,7 +84,7 @@ def load(
     memory = worker.memory
     reader = TrainingReader(worker, spec)
     vocabulary = Vocabulary(worker, features)
-    decoder = _Decoder(features, vocabulary, memory, initial)
+    decoder = _Decoder(features, vocabulary, memory, initial.forest if initial else None)
     with worker.phase("load"):
         chunks = memory.hold(map(decoder.decode, reader.read(source)))
     targets, stats = reader.finish(sum(decoder.entries))
@@ -112,7 +108,10 @@ def load(
         edges = sampling.agree_on_edges(worker, held, counts.lowest, repeated, stats, binning)
         never_null = without_nulls(worker, held, edges, census)
         chunks, wide = take_out_wide(worker, held, edges, names, census)
-        code_counts = count_codes(worker, held._replace(chunks=chunks), edges, wide) if initial else {}
+        code_counts = CodeCounts({}, {}, memory.hold())
+        if initial:
+            held = held._replace(chunks=chunks)
+            code_counts = count_codes(worker, held, edges, wide, listed(edges, wide, names), initial.known_categories)
         if subsampled:
             frequent.tell_repeats_apart(worker, hashes, targets, repeated, counts.counts_of(repeated))
         elif not (spec.validation or spec.group):
@@ -123,7 +122,10 @@ def load(
         else:
             mapper = mapper_of(*edges)
         blocks = _in_blocks(memory, HeldRows(chunks, hashes, targets), wide, entries, mapper, stats)
-        margins = _margins_in_blocks(decoder.margins, blocks[3], initial.outputs, memory) if initial else memory.hold()
+        margins = decoder.margins
+        if initial:
+            margins = _transposed(margins, blocks[3], initial.forest.outputs, memory)
+            code_counts = code_counts._replace(opposed=_transposed(code_counts.opposed, blocks[3], 1, memory))
         return BinnedRows(
             *blocks, mapper, edges, names, stats, vocabulary.terms, never_null, digest, margins, code_counts
         )
@@ -138,11 +140,11 @@ def _digest(worker: Worker, held: HeldRows) -> int:
     return int(worker.all_reduce(total))
 
 
-def _margins_in_blocks(
-    margins: SpillList[Array], blocks: SpillList[Targets], outputs: int, memory: RowMemory
+def _transposed(
+    by_chunk: SpillList[Array], blocks: SpillList[Targets], outputs: int, memory: RowMemory
 ) -> SpillList[Array]:
-    """Empty the chunks' margins, (rows, outputs), into an array of shape (outputs, rows) for each block."""
-    chunks = margins.drain()
+    """Empty the chunks' arrays, (rows, outputs), into an array of shape (outputs, rows) for each block."""
+    chunks = by_chunk.drain()
 
     def block_of(targets: Targets) -> Array:
         block = np.empty((outputs, len(targets.labels)))
@@ -154,7 +156,7 @@ def _margins_in_blocks(
         return block
 
     joined = memory.hold(map(block_of, blocks))
-    margins.clear()
+    by_chunk.clear()
     return joined
 
 

@@ -5,7 +5,8 @@ learns from all rows would then move only by the new rows' *share* of all weight
 step, and the rest is *withheld*. The old rows' gradients would oppose the withheld steps, so later trees learn as if
 those had been taken. Under the squared loss, the result is a weighted mean of the initial model and plain boosting.
 
-Old rows can't oppose what they lack. A split that stands out from the noise takes more than the share:
+Old rows can't oppose what they lack. So the rows of a frequent new category forget their withheld steps, and go on
+asking for them. And a split that stands out from the noise takes more than the share:
 
 - on an added column, it takes all of the difference between its sides;
 - on a term or a slot that no old tree uses, the side that has it takes all of its step;
@@ -33,6 +34,8 @@ _MARGIN = 6.0
 _LEAST_NOISE = 0.1  # of Σg² / Σh, which is known only roughly
 _GREATEST_RATIO = 1e100  # so that products stay finite
 _GATE_GAIN = 1e-30  # above 0, so that importances have a sum to be fractions of
+_CROWD = 4  # old categories on one side of a split
+_MUCH = 0.25  # of that side's rows
 _FLAG_BINS = 3  # of a feature with two values, counting that for missing ones
 
 
@@ -84,11 +87,12 @@ class Restraint:
         self._unused = set(features[is_unused].tolist())
         # The logarithm of the number of splits that compete with one on an added feature, an unused one, or any.
         self._log_rivals = log(np.array([1.0 + bins[own].sum() for own in (is_added, is_unused, slice(None))]))
+        self._are_new = data.code_counts.are_new
         known = initial.known_categories
         categories = data.categories()
         self._codes = {
             feature: _weighed(counts, categories[feature], known.get(feature))
-            for feature, counts in data.code_counts.items()
+            for feature, counts in data.code_counts.rows.items()
         }
         # A gate would be on every path. The later features of a column are a calendar's parts, which time moves on.
         narrow = set() if constraints.lists else self._codes.keys() - set(features[data.wide.indices].tolist())
@@ -120,10 +124,10 @@ class Restraint:
             split["gain"] *= max(rate, *shares)
         return np.array([paths[leaf].taken for leaf in np.flatnonzero(is_leaf).tolist()])
 
-    def gated(self, nodes: Array, routes: Array, spans: Array, withheld: Array) -> tuple[Array, Array, Array, Array]:
-        """Return a tree's nodes, routes, spans and withheld steps, under a gate if the rows need one."""
+    def gated(self, nodes: Array, routes: Array, withheld: Array) -> tuple[Array, Array, Array]:
+        """Return a tree's nodes, routes and withheld steps, under a gate if the rows need one."""
         if self._gate is None:
-            return nodes, routes, spans, withheld
+            return nodes, routes, withheld
         places = [0, 1]  # of the gate, and of the leaf that follows the tree's root
         nodes = np.insert(nodes, places, np.zeros(1, nodes.dtype))
         nodes["left"][nodes["left"] > 0] += 2
@@ -135,9 +139,7 @@ class Restraint:
         gate["gain"] = _GATE_GAIN
         gate["cover"] = root["cover"] + leaf["cover"]
         gate["left_set"] = np.packbits(np.arange(ROUTE_BINS) < len(self._codes[self._gate].new) - 2, bitorder="little")
-        spans = np.insert(spans, places, 0, axis=1)
-        spans[:, 0] = spans[:, 1]
-        return nodes, np.vstack([gate["left_set"], routes]), spans, np.insert(withheld, places, 0)
+        return nodes, np.vstack([gate["left_set"], routes]), np.insert(withheld, places, 0)
 
     def _evidence(self, nodes: Array, gradients: Array, params: SplitParams) -> Array:
         """Return what each split gains from the difference between its sides, in units of the noise, less the margin.
@@ -169,10 +171,14 @@ class Restraint:
         if feature in self._codes:
             own = self._codes[feature]
             possible = path.codes.get(feature, True)
-            goes_left = _left_codes(split, groupings.get(feature), len(own.new))
             present = possible & (own.new > 0)
+            is_new = self._are_new.get(feature)
+            is_parted = is_new is not None and _part_new(
+                split, route, groupings.get(feature), own.new * present, is_new
+            )
+            goes_left = _left_codes(split, groupings.get(feature), len(own.new))
             log_subsets = _log_subsets([int((present & side).sum()) for side in (goes_left, ~goes_left)])
-            stands_out = evidence > 2 * log_subsets and feature not in self._added
+            stands_out = is_parted or (evidence > 2 * log_subsets and feature not in self._added)
             if stands_out and feature not in groupings and not own.new[-2:].any():
                 _send_others_to_known(split, route, own.known * possible, goes_left)
             codes = [path.codes | {feature: side & possible} for side in (goes_left, ~goes_left)]
@@ -217,6 +223,25 @@ def _left_codes(split: np.void, grouping: Array | None, codes: int) -> Array:
     """Return which of so many codes go left, with that of missing values last."""
     bits = np.unpackbits(split["left_set"], bitorder="little").astype(bool)
     return np.append(bits[: codes - 1] if grouping is None else bits[grouping], split["missing_left"])
+
+
+def _part_new(split: np.void, route: Array, grouping: Array | None, rows: Array, is_new: Array) -> bool:
+    """Leave frequent new categories alone on their side, if they are much of a crowd there. Say if they are.
+
+    Among many categories, noise always brings some old ones to that side, whose old rows would hold it back.
+    """
+    goes_left = _left_codes(split, grouping, len(rows))
+    bins = np.arange(len(rows) - 1) if grouping is None else grouping
+    is_alone = np.append(~np.isin(bins, bins[~is_new[:-1]]), False)
+    for is_left in (True, False):
+        side = rows * (goes_left == is_left)
+        if np.count_nonzero(side[~is_alone]) >= _CROWD and side[is_alone].sum() > _MUCH * side.sum():
+            bits = np.full(ROUTE_BINS, not is_left)
+            bits[bins[(is_alone & (side > 0))[:-1]]] = is_left
+            route[:] = split["left_set"] = np.packbits(bits, bitorder="little")
+            split["missing_left"] = not is_left
+            return True
+    return False
 
 
 def _log_subsets(sides: list[int]) -> float:

@@ -116,8 +116,7 @@ class TreeTrainer:
         if self.label_spec.group:
             source = with_whole_groups(source)
         params = self.params
-        initial = self.initial.forest if self.initial else None
-        data = loading.load(worker, source, self.label_spec, params.max_bins, params.row_fraction < 1, initial)
+        data = loading.load(worker, source, self.label_spec, params.max_bins, params.row_fraction < 1, self.initial)
         if data.stats.rows > _MAX_ROWS:
             raise LimitError(f"trees train on at most {_MAX_ROWS:,} rows, not {data.stats.rows:,}; sample the rows")
         for targets in data.targets:

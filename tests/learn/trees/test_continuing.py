@@ -121,6 +121,20 @@ def test_a_new_category_is_learned_in_full_and_absent_ones_keep_their_meaning(to
     assert_lightgbm_agrees(second, probe, tmp_path)
 
 
+def test_a_frequent_new_id_is_learned_among_many_old_ones():
+    def rows(count, fraction):
+        draw = np.random.default_rng(count)
+        ids = np.where(draw.random(count) < fraction, 600, draw.integers(0, 600, count))
+        return pd.DataFrame({"id": ids.astype(str)}), np.where(ids == 600, 3, ids % 2) + draw.standard_normal(count)
+
+    estimator = GBTRegressor(maxIter=20, stepSize=0.4, maxDepth=3)
+    first = fit(estimator, *rows(20_000, 0))[0]
+    second = continued(estimator, first, *rows(2000, 0.15))
+    probe = pd.DataFrame({"id": np.arange(601).astype(str)})
+    assert second.predict(probe)[600] == pytest.approx(3, abs=0.4)
+    assert np.abs(second.predict(probe) - first.predict(probe))[:600].mean() < 0.05
+
+
 def test_a_new_category_doesnt_hide_an_added_column():
     rows = np.arange(3000)
     estimator = GBTRegressor(maxIter=15, stepSize=0.5)
