@@ -15,7 +15,7 @@ from sparkps.learn.linear.curvature import Block, Curvature, RowsSeen
 from sparkps.learn.linear.gradients import ModelSpec
 from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.problem import Problem, Remembered
-from sparkps.learn.linear.reading import LabeledRows, LabelStats
+from sparkps.learn.linear.reading import DIGESTS, LabeledRows, LabelStats
 from sparkps.learn.linear.scaling import NO_VALUES
 
 _MORE_ROWS = 2  # times those that a penalty was chosen from, which are reason to choose it again
@@ -48,6 +48,16 @@ class Continuation(NamedTuple):
     decay: float
     stats: DatasetStats
     labels: LabelStats  # of the fit's own rows
+    digest: int
+
+    @staticmethod
+    def of(
+        old: Curvature | None, decay: float, examples: LabeledRows, labels: LabelStats, streamed: bool
+    ) -> "Continuation":
+        """Put the old rows beside the new. If they are the very same, they count once, unless a stream repeats them."""
+        if old is not None and old.seen.digest == examples.digest and not streamed:
+            decay = 0.0
+        return Continuation(old, decay, examples.stats, labels, examples.digest)
 
     @property
     def old_weight(self) -> float:
@@ -97,6 +107,7 @@ class Continuation(NamedTuple):
             weight=self.decay * old.weight + labels.weight * self.stats.mean_weight / old.weight_unit,
             rows=self.decay * old.rows + self.stats.rows,
             entries=self.decay * old.entries + self.stats.entries,
+            digest=(self.digest + (old.digest if self.decay else 0)) % DIGESTS,
             label_mean=labels.mean,
             label_deviation=labels.deviation,
             assumed=self.decay * old.assumed,

@@ -60,6 +60,7 @@ class RowsSeen(NamedTuple):
     weight: float = 0.0  # in that unit
     rows: float = 0.0
     entries: float = 0.0
+    digest: int = 0  # as `LabeledRows` has it
     label_mean: float = 0.0
     label_deviation: float = 0.0
     strength: float | None = None  # of the penalty that was chosen from the rows

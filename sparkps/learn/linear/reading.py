@@ -29,6 +29,7 @@ from sparkps.learn.linear.names import CODES, ValueNames, number_keys
 
 _UNIQUE_FRACTION = 0.5  # of the rows, at most, whose id may be theirs alone
 _ROUNDING = 1e-15  # A deviation below this fraction of the mean is that of a constant.
+DIGESTS = 1 << 44  # so that the sum of all workers' digests fits int64
 
 Bounds = dict[int, tuple[float, float]]  # by raw column; a number beyond them counts as missing
 IdColumns = Bounds  # the numeric columns that count as categories too, with their bounds
@@ -71,6 +72,7 @@ class LabeledRows(NamedTuple):
     id_columns: IdColumns
     held_out: HeldOut | None = None  # if the fit has validation rows, on which nothing else here depends
     has_amounts: bool = False  # whether some hashed keys have other values than 1
+    digest: int = 0  # the sum of all workers' rows' hashes, modulo DIGESTS
 
     def each_rows(self) -> Iterator[Rows]:
         """Yield each section's features."""
@@ -123,6 +125,7 @@ def read(
     with worker.phase("prepare"):
         if held_out:
             targets = memory.hold(_training_targets(targets, held_out))
+        digest = int(worker.all_reduce(sum(int(own.sum()) for own in encoder.hashes) % DIGESTS)) % DIGESTS
         draws = sections.draw(memory, memory.hold(map(Targets.mixed_into, targets, encoder.hashes.drain())), seed)
         count = batch_count(stats.rows, worker.size)
         layout = Layout.of(draws, count, entries)
@@ -136,7 +139,7 @@ def read(
         for emptied in (keyed, targets, draws, encoder.hashes):
             emptied.clear()
     has_amounts = bool(features.of_form(Form.AMOUNTS))
-    return LabeledRows(held, layout, stats, encoder.names.table(), id_columns, held_out, has_amounts)
+    return LabeledRows(held, layout, stats, encoder.names.table(), id_columns, held_out, has_amounts, digest)
 
 
 def _training_chunks(

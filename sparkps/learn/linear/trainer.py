@@ -91,7 +91,7 @@ class LinearTrainer:
             names = examples.names
             metric = metric_for(self.stopping.metric, stats) if self.stopping.metric else None
             examples, labels = self._with_labels_described(worker, examples)
-            so_far = Continuation(self._old_curvature, self.decay, stats, labels)
+            so_far = Continuation.of(self._old_curvature, self.decay, examples, labels, self.label_spec.streamed)
             in_rows = continuation.keys_in_rows(worker, examples, so_far.old) if self.initial else None
             rows, bounds = outliers.condition_without(
                 examples, partial(self._conditioned, worker), partial(self._outlier_bounds, worker, labels=labels)
@@ -99,7 +99,7 @@ class LinearTrainer:
             bounds = self._id_bounds(rows.examples) | bounds
             plan = self._planner.plan(worker, rows, so_far, in_rows)
             problem = plan.problem
-            sample = curvature_sums.choose_block(worker, rows.examples, problem, so_far.old, self.decay)
+            sample = curvature_sums.choose_block(worker, rows.examples, problem, so_far.old, so_far.decay)
             own_batches = _batches_of(worker, rows.examples, problem)
             held_out = []
             if rows.examples.held_out:
@@ -246,7 +246,7 @@ class LinearTrainer:
         _, magnitudes, centres, _, _, unread = plan.coordinates
         no_values = np.empty((0, problem.model_spec.columns))
         new = Curvature(NO_VALUES.keys, no_values, block, plan.seen, centres, magnitudes, unread)
-        return Total.of(new, so_far.old, so_far.units(problem), self.decay)
+        return Total.of(new, so_far.old, so_far.units(problem), so_far.decay)
 
     def _write_parts(self, worker: Worker, plan: SolverPlan, total: Total | None) -> LinearScorer | None:
         """Have the shards write the model as part files. In worker 0, return the scorer that reads them."""

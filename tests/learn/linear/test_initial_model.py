@@ -89,6 +89,15 @@ def test_least_squares_by_days_is_one_fit_in_which_old_days_have_less_weight(sol
     np.testing.assert_allclose(model.predict(kept), whole.predict(kept), atol=1e-4 * y.std())
 
 
+@pytest.mark.parametrize("mix", [0.0, 1.0])
+def test_the_very_same_rows_count_once_so_a_fit_can_go_on_or_take_another_penalty(mix):
+    first, _ = fit(LogisticRegression(regParam=0.3, maxIter=2), TABLE, FLAG)
+    estimator = LogisticRegression(regParam=0.001, elasticNetParam=mix)
+    model = continued(estimator, first, TABLE[::-1], FLAG[::-1], workers=2)
+    np.testing.assert_allclose(model.margins(TABLE), fit(estimator, TABLE, FLAG)[0].margins(TABLE), atol=1e-3)
+    assert model.scorer.curvature.seen.rows == 4000
+
+
 def test_the_block_of_a_sample_holds_correlated_columns(monkeypatch):
     monkeypatch.setattr(curvature_sums, "_PRODUCTS", 20_000)
     x, _, _ = problem(20_000)
