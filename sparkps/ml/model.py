@@ -104,7 +104,7 @@ class StoreModel(StoreParams, Persistent, pyspark.ml.Model):
     def forServing(self: Self) -> Self:
         """Return a copy of the model without what only further learning needs. It predicts the same, and is smaller.
 
-        It still works as an `initialModel`, but no longer stands for the rows that it has seen.
+        It still works as an `initialModel`, but a fit must then estimate how far to trust it.
         """
         served = self.copy()
         served.trained = self.trained.for_serving()

@@ -58,6 +58,7 @@ class Problem:
     constants: Array  # which keys get no coefficient if they are constant
     dispersion: float | None  # in the units of the rows' weights, if the family fixes it
     counts: Array  # of the rows that have each key, and last of all rows, with an initial model's as far as they count
+    are_numbers: Array  # which keys are those of raw numbers, or of their missing values
 
 
 class Progress(NamedTuple):
@@ -226,9 +227,10 @@ class IRLS:
         free = self._free(moments)
         if len(progress.losses) < _PRIOR_ITERATIONS:
             progress = self._with_priors(progress, point, moments[1], free)
-        if self._old:  # A key that the new rows lack moves only if the old rows' overlaps with it are known.
+        if self._old:  # Of the keys that the new rows lack, only a number moves, and only if its overlaps are known.
+            block = self._old.seen.block
             movable = self._rows.counts > 0
-            movable[self._old.seen.block] = True
+            movable[block] |= problem.are_numbers[block]
             free &= movable
         ridges = self._ridges(point, moments, progress.shrinkage)
         gradient = np.where(free, point.scores - ridges * point.values, 0.0)

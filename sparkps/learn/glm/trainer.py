@@ -249,7 +249,10 @@ class GLMTrainer:
         dispersion = None if self.family.has_dispersion else min(1.0, 1 / rows.examples.stats.mean_weight)
         units = np.append(rows.coordinates.magnitudes.at(keys, np.ones(len(keys))), 1.0)
         reg_param = self.reg_param or 0.0
-        return Problem(self.family, self.fit_intercept, reg_param, treatment, units, constants, dispersion, counts)
+        are_numbers = (keys >= 0) & (keys < 2 * rows.coordinates.raw_columns)
+        return Problem(
+            self.family, self.fit_intercept, reg_param, treatment, units, constants, dispersion, counts, are_numbers
+        )
 
     def _for_user(self, coordinates: Coordinates, keys: Array, values: Array) -> LinearScorer:
         """Return the model in the user's units. A vector's slots that have no coefficient are left out."""

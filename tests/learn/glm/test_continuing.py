@@ -27,10 +27,10 @@ def chain(estimator, cuts, *arrays, folder=None, **options):
 
 
 def shops(rows=1200):
-    """Return rows whose numbers drift and go missing, and whose shops come and go."""
+    """Return rows whose numbers drift and go missing, and whose shops open one after another."""
     draw = np.random.default_rng(0)
     time = np.arange(rows)
-    shop = draw.integers(0, 4, rows) + 3 * time // rows
+    shop = draw.integers(0, 4 + 3 * time // rows)
     table = pd.DataFrame({"shop": shop.astype(str).astype(object), "time": 1e4 + time, "x": draw.integers(0, 9, rows)})
     labels = shop % 3 + time / 500 - table.x / 4 + draw.standard_normal(rows)
     return table.mask(draw.random(table.shape) < [0, 0.2, 0]), labels.to_numpy()
@@ -52,6 +52,14 @@ def test_least_squares_on_drifting_columns_ends_at_one_fit_on_all_rows(params, t
     whole = fit(GLM(**params), table, labels, weights)[0]
     np.testing.assert_allclose(model.predict(table), whole.predict(table), atol=1e-5)
     assert coefficients(model).keys() == coefficients(whole).keys()
+
+
+def test_a_level_that_the_new_rows_lack_keeps_its_coefficient():
+    table, labels = shops()
+    first = fit(GLM(regParam=0.0), table[:900], labels[:900])[0]
+    today = (table.index >= 900) & table.shop.isin(["0", "5"])
+    old, new = coefficients(first), coefficients(continued(GLM(regParam=0.0), first, table[today], labels[today]))
+    assert [new["shop", shop] == old["shop", shop] for shop in "12345"] == [True] * 4 + [False]
 
 
 def test_decay_is_a_weight_on_the_old_rows():
@@ -132,7 +140,7 @@ def test_columns_may_be_reordered_and_added():
 
 
 def test_a_column_keeps_its_reference_and_gets_one_once_its_levels_are_common():
-    shop = np.array(list("aaaaabbbcc") * 40 + list("bbbbbbbbcc") * 80, object)
+    shop = np.array(list("aaaaabbbcc") * 40 + list("abbbbbbbcc") * 80, object)
     labels = (shop == "b") + np.random.default_rng(0).standard_normal(1200)
     table = pd.DataFrame({"shop": shop})
     assert coefficients(chain(GLM(regParam=0.0), [0, 400, 1200], table, labels))["shop", "a"] == 0

@@ -99,13 +99,14 @@ def test_asynchronous_workers_take_every_step_once(exchanges, monkeypatch, mode)
     close = ps.ParameterStore.close
 
     def count(store):
-        updates.append([store.table(name).stats()["updates"] for name in ("moments", "coefficients", "curvature")])
+        names = ("moments", "coefficients", "derivatives", "curvature")
+        updates.append([store.table(name).stats()["updates"] for name in names])
         close(store)
 
     monkeypatch.setattr(ps.ParameterStore, "close", count)
     estimator = TRAINERS["adagrad"][0].copy().setParams(consistency=mode, tol=1e-12, maxIter=3)
     losses = list(everywhere(exchanges, lambda: fit(estimator, RAW, Y, workers=3)[1]["loss"][-1]))
-    assert updates == [[3, 36, 12]] * len(updates)  # A worker pushes its summed moments once.
+    assert updates == [[3, 36, 12, 3]] * len(updates)  # A worker pushes each of its two sums once.
     np.testing.assert_allclose(losses, losses[0], rtol=0.05)
 
 
