@@ -1,6 +1,7 @@
 """`fitStream`: an estimator's part in learning a stream. `sparkps.learn.stream` has all that needs no Spark."""
 
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,17 +16,18 @@ from sparkps.learn.data.continuing import with_origins_of
 from sparkps.learn.data.features import Features
 from sparkps.learn.data.metadata import categories_of
 from sparkps.learn.data.targets import LabelSpec
+from sparkps.learn.linear.solver import Solver
+from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.learn.linear.trainer import LinearTrainer
 from sparkps.learn.predictor import Predictor
 from sparkps.learn.stream import starting
-from sparkps.learn.stream.examples import Batch
+from sparkps.learn.stream.examples import LocalBatch
 from sparkps.learn.stream.learner import Plan, in_learned_order
 from sparkps.learn.stream.limits import MIN_COUNT, Limits
 from sparkps.learn.trainer import Resources
 from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.ml.inputs import check_frame, describe_features
 from sparkps.ml.labels import output_classes, require_same_class_names, target_columns
-from sparkps.ml.stream_batches import LargeBatch
 from sparkps.ml.stream_query import OnlineModel, StreamFolder
 from sparkps.ml.warm_start import WarmStart
 from sparkps.spark.data import frame_columns
@@ -34,6 +36,8 @@ from sparkps.spark.parameter_store import ParameterStore
 
 _TRIGGERS = ("processingTime", "availableNow", "once")
 _FEWEST_KEYS = 1000
+_FEW_ROWS = 10_000
+_STEPS_AN_EPOCH = 16  # for so few rows
 # With another value of one of these, what the stream has learned would mean something else.
 _FIXED_PARAMS: tuple[str, ...] = ("labelCol", "weightCol", "offsetCol", "positiveLabel", "family", "loss")
 _FIXED_PARAMS += ("fitIntercept", "fitLinear", "factorSize")
@@ -137,35 +141,49 @@ class StreamEstimator(WarmStart, SupervisedEstimator):
         """Return a model for the stream's columns. This also refuses Params that contradict it, or each other."""
         if start is not None and start.parts:
             raise start.parts.refusal("a stream's initial model")
-        estimator: StreamEstimator = self._continuing(start, 1.0)
+        estimator: StreamEstimator = self._continuing(start)
         trainer = estimator._trainer(spec)
         assert isinstance(trainer, LinearTrainer)
         if trainer.initial is None:
             return None
         return Predictor(trainer.label_spec.features, list(trainer.label_spec.classes), trainer.initial)
 
-    def _fit_batch(self, batch: Batch, spec: LabelSpec, initial: Predictor | None, decay: float) -> Predictor:
+    def _fit_batch(self, batch: Any, spec: LabelSpec, initial: Predictor | None, **params: Any) -> Predictor:
         """Fit a small batch on a thread of this process, and a large one in Spark."""
-        estimator: StreamEstimator = self._continuing(initial, decay)
+        estimator: StreamEstimator = self._continuing(initial).setParams(**params)
         trainer = estimator._trainer(spec)
-        if isinstance(batch, LargeBatch):
+        if not isinstance(batch, LocalBatch):
             return estimator._run(batch.rows, trainer).model
+        assert isinstance(trainer, LinearTrainer)
+        if initial is not None:
+            trainer = replace(trainer, solver=_with_few_steps(trainer.solver, len(batch.table)))
         with ParameterStore(settings={"progress": False}) as store:
             training = trainer.start(store, Resources())
             model, _ = training.collect(store.run(batch.table, training.work, 1))
         return model
 
-    def _continuing(self, initial: Predictor | None, decay: float) -> "StreamEstimator":
+    def _continuing(self, initial: Predictor | None) -> "StreamEstimator":
+        """Return a copy of the estimator that has this initial model."""
         if initial is None:
-            return self
-        model = self.model_class.from_predictor(initial, self.uid)
-        raw = initial.features.vector is None
-        model.setParams(featuresCols=initial.features.column_names if raw else None)
-        return self.copy().setParams(initialModel=model, decay=decay)
+            return self.copy()
+        columns = initial.features.column_names if initial.features.vector is None else None
+        model = self.model_class.from_predictor(initial, self.uid).setParams(featuresCols=columns)
+        return self.copy().setParams(initialModel=model)
 
     def _model_of(self, predictor: Predictor, **fields: Any) -> Any:
         """Return what `fit` would, for a predictor with these fields too."""
         return self._copyValues(self.model_class.from_predictor(replace(predictor, **fields), self.uid))
+
+
+def _with_few_steps(solver: Solver, rows: int) -> Solver:
+    """Return the solver for a small batch that continues a model. By default it would take steps of a few rows.
+
+    AdaGrad and FTRL add up a step's gradients, so they move a key about as far in fewer steps.
+    """
+    if not isinstance(solver, Stochastic) or solver.name not in ("adagrad", "ftrl") or solver.batch_size:
+        return solver
+    size = math.ceil(rows / _STEPS_AN_EPOCH)
+    return replace(solver, batch_size=size, repeats_few_rows=False) if rows <= _FEW_ROWS else solver
 
 
 def _check_arguments(stream: DataFrame, path: object, trigger: object, limits: Limits) -> None:

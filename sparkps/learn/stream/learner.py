@@ -4,7 +4,8 @@ A batch is a warm-start fit on its rows, from the part of the model that its key
 
 A first fit settles much that later ones keep: the classes, the penalty, and which columns hold ids. A few rows would
 settle those badly. So a stream without an initial model keeps its *first rows*, and fits them afresh whenever their
-number has doubled or they have a new class, until they are enough.
+number has doubled or they have a new class, until they are enough. The first fit from an initial model without a
+curvature chooses how far to trust that model, so it waits for a few hundred rows.
 """
 
 import threading
@@ -31,14 +32,15 @@ Result = TypeVar("Result")
 
 FIRST_ROWS = 20_000
 _FIRST_BYTES = 16 << 20
+_TRUSTING_ROWS = 200
 _FIRST_DECAY = 0.2  # Once the first batch has lost about this much of its weight, a fit afresh would overrate it.
 
 
 class Fitter(Protocol):
     """An estimator's ordinary fit."""
 
-    def __call__(self, batch: Batch, spec: LabelSpec, initial: Predictor | None, decay: float) -> Predictor:
-        """Return the model for a batch, which continues from `initial` if that is given."""
+    def __call__(self, batch: Batch, spec: LabelSpec, initial: Predictor | None, **params: Any) -> Predictor:
+        """Return the model for a batch, which continues from any `initial` one. `params` replace the estimator's."""
 
 
 class Plan(NamedTuple):
@@ -120,51 +122,83 @@ class StreamLearner:
     def _learned(
         self, state: StreamState, batch: Batch, score: Score, counted: KeyCounts, part: Predictor | None
     ) -> _Learned:
-        plan = self._plan
-        earlier = state.first_rows
-        known = self._classes_of(earlier)
-        found = sorted({*known, *score.classes})
-        if plan.spec.classes:
-            self._require_known(list(plan.spec.classes), score)
-        if earlier is None or (part and len(known) != 1 and state.progress.decayed > _FIRST_DECAY):
-            assert part is not None
-            self._require_known(part.learned, score)
-            return self._continued(state, batch, part, counted)
-        check_class_number(plan.spec, found)
-        if batch.table is None:
-            return self._with_large_batch(state, batch, found, counted)
-        rows = _joined(earlier, self._weighing(batch.table))
-        are_enough = len(rows) >= FIRST_ROWS or rows.nbytes >= _FIRST_BYTES
-        kept = None if are_enough else rows
-        if part and found == known and not are_enough and len(rows) < 2 * state.progress.refittedRows:
-            return self._continued(state, batch, part, counted)._replace(first_rows=kept)
-        if not (are_enough or self._can_fit(found)):
-            return _Learned(kept)
-        all_rows = LocalBatch(rows)
-        return _Learned(kept, self._fit_afresh(all_rows, found), self._count(state, all_rows))
+        spec = self._plan.spec
+        if spec.classes:
+            self._require_known(list(spec.classes), score)
+        if part is None or self._may_refit(state):
+            return self._with_first_rows(state, batch, score, counted, part)
+        self._require_known(part.learned, score)
+        if state.first_rows is not None and not state.progress.refittedRows:
+            return self._without_curvature(state, batch, counted)
+        return self._continued(state, partial(self._plan.fit, batch, spec), part, counted)
 
-    def _continued(self, state: StreamState, batch: Batch, part: Predictor, counted: KeyCounts) -> _Learned:
+    def _may_refit(self, state: StreamState) -> bool:
+        """Say whether the model comes from first rows that the stream still has, and that have hardly decayed."""
+        if state.first_rows is None or not state.progress.refittedRows:
+            return False
+        return state.progress.decayed <= _FIRST_DECAY or len(self._classes_of(state.first_rows)) == 1
+
+    def _continued(
+        self, state: StreamState, fit: Callable[[Any], Predictor], part: Any, counted: KeyCounts
+    ) -> _Learned:
         """Continue from a part of the model.
 
         A factorization machine settles a number's centre once. That changes every key, and so takes the whole model.
         """
-        plan = self._plan
-        model = plan.fit(batch, plan.spec, part, plan.decay)
+        model = fit(part)
         if scorer_of(model).centres.to_json() == scorer_of(part).centres.to_json():
             return _Learned(None, model, counted, part)
         whole = state.model()
-        return _Learned(None, plan.fit(batch, plan.spec, whole, plan.decay), counted, whole)
+        return _Learned(None, fit(whole), counted, whole)
 
-    def _with_large_batch(self, state: StreamState, batch: Batch, found: Classes, counted: KeyCounts) -> _Learned:
-        """Fit afresh on a batch that isn't in this process, and continue from that with any first rows."""
-        model = self._fit_afresh(batch, found)
-        if state.first_rows:
-            earlier = LocalBatch(state.first_rows)
-            model = self._plan.fit(earlier, self._plan.spec, model, 1.0)
-            counted = counted.plus(self._count(state, earlier))
-        return _Learned(None, model, counted)
+    def _with_first_rows(
+        self, state: StreamState, batch: Batch, score: Score, counted: KeyCounts, part: Predictor | None
+    ) -> _Learned:
+        """Add a batch to the first rows, and fit those afresh if that is due."""
+        spec = self._plan.spec
+        known = self._classes_of(state.first_rows)
+        found = sorted({*known, *score.classes})
+        check_class_number(spec, found)
+        if batch.table is None:
+            model = self._and_first_rows(state, self._fit_afresh(batch, found))
+            return _Learned(None, model, self._with_first_counts(state, counted))
+        rows = self._joined(state.first_rows, batch.table)
+        are_enough = len(rows) >= FIRST_ROWS or rows.nbytes >= _FIRST_BYTES
+        kept = None if are_enough else rows
+        is_due = are_enough or found != known or len(found) == 1 or len(rows) >= 2 * state.progress.refittedRows
+        if not is_due:
+            return self._continued(state, partial(self._plan.fit, batch, spec), part, counted)._replace(first_rows=kept)
+        if not (are_enough or self._can_fit(found)):
+            return _Learned(kept)
+        all_rows = LocalBatch(rows)
+        # A fit on one class would be certain of it. Without iterations, it leaves each other class half a row.
+        params = {"maxIter": 0} if len(found) == 1 and not are_enough else {}
+        return _Learned(kept, self._fit_afresh(all_rows, found, **params), self._count(state, all_rows))
 
-    def _fit_afresh(self, batch: Batch, found: Classes) -> Predictor:
+    def _without_curvature(self, state: StreamState, batch: Batch, counted: KeyCounts) -> _Learned:
+        """Continue from an initial model that has no curvature, once the rows can show how far to trust it."""
+        fit = partial(self._plan.fit, spec=self._plan.spec)
+        counted = self._with_first_counts(state, counted)
+        part = state.model_at(counted.keys)
+        if batch.table is None:
+            return self._continued(
+                state, lambda start: self._and_first_rows(state, fit(batch, initial=start)), part, counted
+            )
+        rows = self._joined(state.first_rows, batch.table)
+        if len(rows) < _TRUSTING_ROWS:
+            return _Learned(rows)
+        return self._continued(state, lambda start: fit(LocalBatch(rows), initial=start), part, counted)
+
+    def _and_first_rows(self, state: StreamState, model: Predictor) -> Predictor:
+        """Continue from the model of a large batch with any first rows, which couldn't join that batch."""
+        if not state.first_rows:
+            return model
+        return self._plan.fit(LocalBatch(state.first_rows), self._plan.spec, model, decay=1.0)
+
+    def _with_first_counts(self, state: StreamState, counted: KeyCounts) -> KeyCounts:
+        return counted.plus(self._count(state, LocalBatch(state.first_rows)))
+
+    def _fit_afresh(self, batch: Batch, found: Classes, **params: Any) -> Predictor:
         spec = self._plan.spec
         if not self._can_fit(found):
             raise DataError(
@@ -173,7 +207,7 @@ class StreamLearner:
             )
         if len(found) > 1 and not spec.classes:
             spec = replace(spec, classes=in_learned_order(found, spec.positive_label))
-        return self._plan.fit(batch, spec, None, 1.0)
+        return self._plan.fit(batch, spec, None, **params)
 
     def _apply(self, state: StreamState, learned: _Learned) -> None:
         state.first_rows = learned.first_rows
@@ -194,8 +228,13 @@ class StreamLearner:
             return []
         return sorted(set(pc.unique(rows["label"]).to_pylist()))
 
-    def _weighing(self, rows: pa.Table) -> pa.Table:
-        return rows if self._plan.spec.weight is None else rows.filter(pc.greater(rows["weight"], 0))
+    def _joined(self, earlier: pa.Table, rows: pa.Table) -> pa.Table:
+        """Return a copy of both tables' rows that count. Their types are the later one's, as after a restart."""
+        if self._plan.spec.weight is not None:
+            rows = rows.filter(pc.greater(rows["weight"], 0))
+        if earlier:
+            rows = pa.concat_tables([earlier.cast(rows.schema), rows])
+        return rows.take(np.arange(len(rows))).combine_chunks()
 
     def _require_known(self, learned: Classes, score: Score) -> None:
         new = sorted(value for value in score.classes if classes.position_of(learned, value) is None)
@@ -212,10 +251,3 @@ def in_learned_order(found: Classes, positive_label: Any) -> tuple[Any, ...]:
     if positive_label is not None and classes.positive_position(ordered, positive_label) == 0:
         ordered.reverse()
     return tuple(ordered)
-
-
-def _joined(earlier: pa.Table, rows: pa.Table) -> pa.Table:
-    """Return a copy of both tables' rows. The types are the later one's, since a restart may have changed them."""
-    if earlier:
-        rows = pa.concat_tables([earlier.cast(rows.schema), rows])
-    return rows.take(np.arange(len(rows))).combine_chunks()

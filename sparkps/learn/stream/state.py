@@ -56,7 +56,7 @@ class StreamState:
         features: The stream's features, as they were described when it began.
         progress: How far it has come.
         history: The latest batches' ids, rows and losses.
-        first_rows: The rows so far, while the model may still be fitted afresh on them. After that, None.
+        first_rows: The rows so far, while a later batch may still be fitted together with them. After that, None.
         outline: The model without any keys, or None before there is a model.
         table: What the model holds for each key.
     """
@@ -114,7 +114,8 @@ class StreamState:
 
     def seed(self, model: Predictor, min_count: int) -> None:
         """Begin with an initial model, whose keys count as admitted."""
-        self.first_rows = None
+        if scorer_of(model).curvature is not None:
+            self.first_rows = None
         self.replace(model, NO_COUNTS)
         # The curvature is a rough count of the rows that have had the key.
         self.table["count"][:] = np.clip(self.table["curvature"][:, 0], min_count, 2**40)

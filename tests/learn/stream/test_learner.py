@@ -125,6 +125,22 @@ def test_odd_batches_leave_a_good_model_good(tmp_path, estimator):
     assert np.abs(model.margins(test) - initial.margins(test)).mean() < 0.15 * initial.margins(test).std()
 
 
+def test_a_model_without_curvature_is_not_judged_by_a_few_rows(tmp_path):
+    first, test = clicks(3000, 1), clicks(3000, 2)
+    initial = fitted(LogisticRegression(), first).for_serving()
+    stream = Stream(LogisticRegression(), tmp_path, first, initial=initial).learn(clicks(1, 3), clicks(30, 4))
+    assert (stream.model().margins(test) == initial.margins(test)).all()
+    model = stream.learn(clicks(300, 5)).model()
+    assert model.scorer.curvature.seen.rows == 331
+    assert log_loss(test.label, model.predict_proba(test)) < 1.01 * log_loss(test.label, initial.predict_proba(test))
+
+
+def test_first_rows_of_one_class_leave_room_for_the_other(tmp_path):
+    zeros = clicks(9, 1).assign(label=0.0)
+    stream = Stream(LogisticRegression(), tmp_path, zeros).learn(zeros[:6], zeros[6:])
+    assert stream.model().predict_proba(zeros)[:, 1] == pytest.approx(0.5 / 10)
+
+
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [("label", None, "'label' has a null label"), ("price", np.inf, "'price' has an infinite value")],
