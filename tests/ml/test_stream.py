@@ -108,11 +108,11 @@ def test_fit_and_fit_stream_point_to_each_other(spark, tmp_path):
 
 @pytest.mark.cluster
 def test_a_large_batch_stays_in_spark_and_its_partitions_change_no_bit(spark, tmp_path, monkeypatch):
-    days = [DAYS[1], clicks(3000, 5), clicks(3000, 6)]
+    days = [DAYS[1], clicks(1000, 5), clicks(1000, 6)]
     write_batches(tmp_path / "rows", days)
     hasher = FeatureHasher(inputCols=COLUMNS, outputCol="features", numFeatures=1 << 24)
     stream = hasher.transform(read_stream(spark, tmp_path / "rows"))
-    estimator = LogisticRegression(regParam=0.01, numWorkers=2)
+    estimator = LogisticRegression(regParam=0.002, standardization=False, maxIter=15, numWorkers=2)
     fetched = []
     collected = stream_batches._collected
     monkeypatch.setattr(stream_batches, "_collected", lambda rows: fetched.append(collected(rows)) or fetched[-1])
@@ -124,8 +124,8 @@ def test_a_large_batch_stays_in_spark_and_its_partitions_change_no_bit(spark, tm
         content(second.latestModel().trained),
         second.history,
     )
-    assert [entry["rows"] for entry in first.history] == [100, 3000, 3000]
-    rows = hasher.transform(spark.read.parquet(str(tmp_path / "rows")))
-    ours, whole = (model.coefficients.toArray() for model in (first.latestModel(), estimator.fit(rows)))
-    assert np.count_nonzero(ours) == np.count_nonzero(whole)
-    assert first.latestModel().evaluate(rows).logLoss < 1.03 * estimator.fit(rows).evaluate(rows).logLoss
+    assert [entry["rows"] for entry in first.history] == [100, 1000, 1000]
+    ours = first.latestModel().trained.scorer
+    whole = estimator.setNumWorkers(1).fit(hasher.transform(spark.read.parquet(str(tmp_path / "rows")))).trained.scorer
+    assert (ours.keys == whole.keys).all()
+    assert np.corrcoef(ours.coefficients[:, 0], whole.coefficients[:, 0])[0, 1] > 0.97

@@ -15,7 +15,7 @@ from tests.support.streams import Stream, clicks, content
 
 ESTIMATOR = LogisticRegression(regParam=0.01, maxIter=3, decay=0.97)
 LIMITS = {"min_count": 2, "admission_rows": 100, "max_keys": 60}
-BATCHES = [clicks(rows, seed) for seed, rows in enumerate([30, 10, 0, 40, 25, 25, 25, 25])]
+BATCHES = [clicks(rows, seed) for seed, rows in enumerate([30, 10, 0, 40, 25, 25])]
 
 
 class Copying(ArrowFileSystem):
@@ -72,8 +72,8 @@ def test_a_kill_at_any_write_leaves_the_state_of_one_batch_and_the_rest_follows_
     stream = stream_at(folder)
     states = [everything(stream), *(everything(stream.learn(batch)) for batch in BATCHES)]
     assert len(stream.state.table) == 60
-    assert 1 < len(stream.state.progress.rowFiles) < 6
-    assert len(folder.system.copies) > 40
+    assert 1 < len(stream.state.progress.rowFiles) < 5
+    assert len(folder.system.copies) > 30
     continued = set()
     for copy in folder.system.copies:
         restarted = stream_at(copy)

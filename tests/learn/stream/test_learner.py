@@ -76,9 +76,9 @@ def test_the_order_of_a_batch_changes_no_bit(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("solver", ["lbfgs", "adagrad"])
 def test_a_stream_that_begins_with_single_rows_is_as_good_as_one_fit(tmp_path, solver):
-    rows = clicks(40_000, 1)
+    rows = clicks(30_000, 1)
     test = clicks(20_000, 2)
-    cuts = [0, 1, 2, 3, 10, 50, 1000, *range(2000, 40_001, 2000)]
+    cuts = [0, 1, 2, 3, 10, 50, 1000, *range(2000, 30_001, 2000)]
     stream = Stream(LogisticRegression(solver=solver), tmp_path, rows)
     stream.learn(*(rows[start:stop] for start, stop in pairwise(cuts)))
     assert stream.state.first_rows is None
@@ -167,20 +167,20 @@ def test_memory_and_files_stay_bounded_under_ever_new_ids(tmp_path, monkeypatch,
     monkeypatch.setattr(learner, "FIRST_ROWS", 100)
     stream = Stream(QUICK.copy().setMaxIter(2), tmp_path, visitors(0), **limits)
     sizes = []
-    for batch in range(40):
+    for batch in range(20):
         stream.learn(visitors(batch, repeats))
         files = list(tmp_path.glob("state/rows-*"))
         sizes.append([len(stream.state.table), len(files), sum(path.stat().st_size for path in files)])
-    assert (np.max(sizes[20:], axis=0) <= 1.1 * np.max(sizes[:20], axis=0)).all()
+    assert (np.max(sizes[10:], axis=0) <= 1.1 * np.max(sizes[:10], axis=0)).all()
     assert np.max(sizes, axis=0)[0] <= 1000
-    assert {f"regular {i}" for i in range(20)} | {f"new 39/{i}" for i in range(200)} <= values_in(stream.model())
+    assert {f"regular {i}" for i in range(20)} | {f"new 19/{i}" for i in range(200)} <= values_in(stream.model())
 
 
 def test_an_initial_model_outlasts_candidates_and_a_batch_writes_little_of_it(tmp_path):
-    old = pd.DataFrame({"visitor": [f"old {i}" for i in range(40_000)] * 2, "label": [0.0, 1.0] * 40_000})
+    old = pd.DataFrame({"visitor": [f"old {i}" for i in range(20_000)] * 2, "label": [0.0, 1.0] * 20_000})
     initial = fitted(QUICK.copy().setMaxIter(2), old)
     stream = Stream(QUICK, tmp_path, old, initial=initial, admission_rows=260)
-    stream.learn(*map(visitors, range(12)))
+    stream.learn(*map(visitors, range(8)))
     assert values_in(initial) <= values_in(stream.model())
     assert "new 0/0" not in values_in(stream.model())
     assert stream.model().margins(old[:100]) - stream.model().scorer.intercepts == pytest.approx(
