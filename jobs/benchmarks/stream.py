@@ -1,13 +1,13 @@
 """`fitStream`: what a batch costs beside a small and a large model, what ever new ids take, and the model's quality."""
 
 import os
+import sys
 import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,22 @@ import harness
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow as pa
 import workloads
 from pyspark.sql import DataFrame, SparkSession
 from sklearn.metrics import log_loss, roc_auc_score
 
+from sparkps.io.directory import Directory
+from sparkps.learn.data.features import Features
+from sparkps.learn.data.kinds import TEXT
+from sparkps.learn.data.local_frames import batches_of
+from sparkps.learn.data.targets import LabelSpec
 from sparkps.learn.row_source import MemoryRows
+from sparkps.learn.stream import starting
+from sparkps.learn.stream.examples import LocalBatch
+from sparkps.learn.stream.files import StreamFiles
+from sparkps.learn.stream.learner import Plan, StreamLearner
+from sparkps.learn.stream.limits import Limits
 from sparkps.ml import FMClassifier, LogisticRegression
 
 BATCH_ROWS = 1000
@@ -62,8 +73,7 @@ def _filled(model: Any, count: int) -> Any:
     scorer = copy(model.trained.scorer)
     drawn = np.random.default_rng(0).random(workloads.CLICK_COLUMNS) < count / workloads.CLICK_COLUMNS
     keys = np.union1d(scorer.keys, np.flatnonzero(drawn))
-    curvature = scorer.curvature
-    scorer.curvature = curvature._replace(keys=keys, values=MemoryRows(curvature.keys, curvature.values).lookup(keys))
+    scorer.curvature = scorer.curvature.at_keys(keys)
     scorer.rows = MemoryRows(keys, scorer.rows_of(keys) + 1e-6)
     filled = model.copy()
     filled.trained = replace(model.trained, scorer=scorer)
@@ -71,32 +81,32 @@ def _filled(model: Any, count: int) -> Any:
 
 
 def new_ids(spark: SparkSession, args: Namespace, folder: Path) -> None:
-    """Learn rows whose visitors never come back: after one row by the defaults, and after four by `maxKeys`."""
-    numbers = spark.readStream.format("rate-micro-batch").option("rowsPerBatch", BATCH_ROWS).load()
-    estimator = LogisticRegression(featuresCols=["visitor", "page"])
-    for repeats, limits in ((1, {}), (4, {"maxKeys": 50_000})):
-        stream = numbers.selectExpr(
-            f"concat('visitor ', value div {repeats}) as visitor",
-            "concat('page ', pmod(hash(value), 100)) as page",
-            "pmod(hash(value, 1), 200) < pmod(hash(value), 100) as label",
-        )
-        checkpoint = folder / f"ids-{repeats}"
-        online = estimator.fitStream(stream, checkpoint, **limits)
-        print(f"Rows a visitor: {repeats}; {limits}\nBatches | Visitors so far | Keys | Resident | Checkpoint | Files")
-        for batches in (args.batches // 10, args.batches // 4, args.batches // 2, args.batches):
-            while (online.query.lastProgress or {"batchId": 0})["batchId"] + 1 < batches:
-                online.query.awaitTermination(0.1)
-            keys, sizes = online._source.read(partial(_keys_and_files, checkpoint))
-            print(
-                f"{batches:,} | {batches * BATCH_ROWS // repeats:,} | {keys:,} | "
-                f"{psutil.Process().memory_info().rss / 1e6:.0f} MB | {sum(sizes) / 1e6:.1f} MB | {len(sizes)}",
-                flush=True,
-            )
-        online.stop()
+    """Learn rows whose visitors never come back: after one row by the defaults, and after four by `maxKeys`.
 
-
-def _keys_and_files(checkpoint: Path, state: Any) -> tuple[int, list[int]]:
-    return len(state.table), [path.stat().st_size for path in checkpoint.glob("state/*")]
+    The batches go straight to the query's learner, since Spark's own work for a trigger takes most of the time.
+    """
+    features = replace(Features.of_columns(["visitor", "page"], [TEXT, TEXT]), precise=True)
+    spec = LabelSpec(features, "label", max_classes=2, streamed=True)
+    estimator = LogisticRegression(featuresCols=features.column_names)
+    draw = np.random.default_rng(0)
+    for repeats, limits in ((1, Limits()), (4, Limits(max_keys=50_000))):
+        files = StreamFiles(Directory(folder / f"ids-{repeats}"))
+        files.claim()
+        starting.begin(files, {}, features, None, limits)
+        learner = StreamLearner(files, Plan(spec, estimator._fit_batch, False, 1.0, limits))
+        print(f"Rows a visitor: {repeats}; {limits}\nBatches | Visitors | Keys | Table | Resident | Checkpoint | Files")
+        for done in range(1, args.batches + 1):
+            visitors = np.arange((done - 1) * BATCH_ROWS, done * BATCH_ROWS) // repeats
+            pages = draw.integers(100, size=BATCH_ROWS)
+            (rows,) = batches_of({"visitor": visitors.astype(str), "page": pages.astype(str)}, features)
+            labels = pa.array(draw.integers(200, size=BATCH_ROWS) < pages).cast(pa.float64())
+            learner.learn(done - 1, LocalBatch(pa.table(rows).append_column("label", labels)))
+            if done % (args.batches // 4) == 0:
+                table = learner.read(lambda state: state.table)
+                sizes = [path.stat().st_size for path in folder.glob(f"ids-{repeats}/state/*")]
+                megabytes = (table.nbytes, psutil.Process().memory_info().rss, sum(sizes))
+                shown = " | ".join(f"{size / 1e6:.1f} MB" for size in megabytes)
+                print(f"{done:,} | {visitors[-1] + 1:,} | {len(table):,} | {shown} | {len(sizes)}", flush=True)
 
 
 def quality(spark: SparkSession, args: Namespace, folder: Path) -> None:
@@ -105,7 +115,6 @@ def quality(spark: SparkSession, args: Namespace, folder: Path) -> None:
     columns = list(rows.columns.drop("label"))
     days = _stream_of(spark, folder / "days", _cut(rows[FIRST_ROWS:], DAY_ROWS))
     everything = _stream_of(spark, folder / "all", _cut(rows, DAY_ROWS))
-    in_thousands = _stream_of(spark, folder / "thousands", _cut(rows, BATCH_ROWS))
     estimators = {
         "LogisticRegression": LogisticRegression(featuresCols=columns),
         "LogisticRegression, adagrad": LogisticRegression(featuresCols=columns, solver="adagrad"),
@@ -118,7 +127,6 @@ def quality(spark: SparkSession, args: Namespace, folder: Path) -> None:
         streams = {
             "six days, from the first model": (days, first),
             "all rows, in batches of 5,000": (everything, None),
-            "all rows, in batches of 1,000": (in_thousands, None),
         }
         for way, (stream, initial) in streams.items():
             checkpoint = folder / f"quality-{number}-{len(models)}"
@@ -128,6 +136,7 @@ def quality(spark: SparkSession, args: Namespace, folder: Path) -> None:
         for way, model in models.items():
             chances = model.predictor().predict_proba(test)[:, 1]
             print(f"{name} | {way} | {roc_auc_score(test.label, chances):.4f} | {log_loss(test.label, chances):.4f}")
+        sys.stdout.flush()
 
 
 def id_rows(count: int, seed: int) -> pd.DataFrame:
@@ -162,7 +171,7 @@ PARTS = {"batch": batch_cost, "ids": new_ids, "quality": quality}
 
 def main() -> None:
     parser = harness.parser(__doc__, list(PARTS))
-    parser.add_argument("--timed", type=int, default=40, help="the batches of the part `batch`")
+    parser.add_argument("--timed", type=int, default=30, help="the batches of the part `batch`")
     parser.add_argument("--filled", type=int, default=8_000_000, help="the columns that its large model has")
     parser.add_argument("--batches", type=int, default=1000, help="the batches of the part `ids`")
     args = parser.parse_args()

@@ -24,6 +24,7 @@ from sparkps.learn.stream import starting
 from sparkps.learn.stream.examples import LocalBatch
 from sparkps.learn.stream.learner import Plan, in_learned_order
 from sparkps.learn.stream.limits import MIN_COUNT, Limits
+from sparkps.learn.stream.state import StreamState
 from sparkps.learn.trainer import Resources
 from sparkps.ml.estimator import SupervisedEstimator
 from sparkps.ml.inputs import check_frame, describe_features
@@ -80,14 +81,15 @@ class StreamEstimator(WarmStart, SupervisedEstimator):
         self._check_stream_params()
         folder = StreamFolder(stream.sparkSession, path)
         params = self._fixed_params(stream)
-        # No batch can show that float32 will do for all later ones.
-        features = replace(describe_features(stream, self), precise=True)
         earlier = folder.call(starting.earlier_state)
-        plain: StreamEstimator = self.copy().setParams(initialModel=None, checkpointDir=None)
+        start = earlier.outline if earlier else self._initial
+        columns = self._stream_columns(earlier, start)
+        plain: StreamEstimator = self.copy().setParams(featuresCols=columns, initialModel=None, checkpointDir=None)
+        # No batch can show that float32 will do for all later ones.
+        features = replace(describe_features(stream, plain), precise=True)
         if earlier is not None:
             starting.require_same(folder.files, earlier, params, features)
             features = replace(earlier.features, vector=features.vector)
-        start = earlier.outline if earlier else self._initial
         rows, spec = plain._stream_rows(stream, features, start, classes)
         start = plain._matched(spec, start)
 
@@ -96,6 +98,19 @@ class StreamEstimator(WarmStart, SupervisedEstimator):
             folder.call(partial(starting.begin, params=params, features=spec.features, initial=start, limits=limits))
         plan = Plan(spec, plain._fit_batch, self.hasParam("factorSize"), self.getOrDefault("decay"), limits)
         return folder.start(rows, plan, trigger, partial(plain._model_of, **self._class_fields(stream)))
+
+    def _columns_in_place(self) -> list[str] | None:
+        """Return the order that the initial model needs `featuresCols` in, if they aren't in one that will do."""
+        raise NotImplementedError
+
+    def _stream_columns(self, earlier: StreamState | None, start: Predictor | None) -> list[str] | None:
+        """Return `featuresCols` in the order of the model's. A restart may list the same columns in any order."""
+        given = self.getOrDefault("featuresCols")
+        if earlier is None:
+            estimator: StreamEstimator = self._continuing(start)
+            return estimator._columns_in_place() or given
+        before = earlier.features.column_names
+        return before if given and sorted(given) == sorted(before) else given
 
     def _check_stream_params(self) -> None:
         get = self.getOrDefault

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 _READS = 5
 # What a restart's features must share with the checkpoint's, and what users call that.
 _SAME_FEATURES = {
-    "names": "the features' names and order",
+    "names": "the features' names",
     "text": "the columns' types",
     "kinds": "the columns' types, categoricalCols or textCols",
     "lowercase": "lowercaseCols",

@@ -16,7 +16,7 @@ import pyarrow as pa
 from sparkps.jit import Array
 from sparkps.kernels.elementary import exp, log
 from sparkps.learn.data.features import Features
-from sparkps.learn.linear.names import NO_NAMES, merge_names
+from sparkps.learn.linear.names import NO_NAMES
 from sparkps.learn.linear.scorer import FactorScorer, LinearScorer
 from sparkps.learn.predictor import Predictor
 from sparkps.learn.row_source import MemoryRows
@@ -218,7 +218,7 @@ class StreamState:
         coefficients = table["coefficient"].take(slots, axis=0)
         nonzero = coefficients.any(axis=1)
         scorer.rows = MemoryRows(keys[nonzero], coefficients[nonzero])
-        scorer.names = merge_names([names], scorer.keys)
+        scorer.names = names
         if scorer.curvature is not None:
             kept = exp(table["decayed"][slots] - self.progress.decayed)
             values = (table["curvature"].take(slots, axis=0) * kept[:, None]).astype(np.float32)
