@@ -179,10 +179,9 @@ class ALSModel(_ALSModelParams, StoreModel):
         fillers = ["" if side.column.has_strings else 0 for side in self.trained.sides]
         inputs = {COLUMNS[side]: F.coalesce(ids[side], F.lit(fillers[side])) for side in SIDES}
         scores = F.when(users.isNotNull() & items.isNotNull(), batch_column(predict, inputs, "float"))
-        scored = dataset.select("*", F.coalesce(scores, F.lit(float("nan")).cast("float")).alias(name))
-        if self.getOrDefault("coldStartStrategy") == "drop":
-            return scored.where(~F.isnan(frame_columns.column(name)))
-        return scored
+        if self.getOrDefault("coldStartStrategy") == "drop":  # With a filter, Spark would compute each score twice.
+            return dataset.select("*", F.explode(F.array_compact(F.array(scores))).alias(name))
+        return dataset.select("*", F.coalesce(scores, F.lit(float("nan")).cast("float")).alias(name))
 
 
 @document_params()

@@ -21,6 +21,7 @@ from sparkps.spark.run.snapshot_schedule import SnapshotSchedule
 from sparkps.store.generation import GenerationState
 from sparkps.store.heartbeats import Heartbeat, Heartbeats
 from sparkps.store.lending import Lending
+from tests.support import ratings
 from tests.support.disturbances import TRAINERS
 from tests.support.sparkless import fit
 
@@ -95,6 +96,23 @@ def test_a_fit_that_loses_workers_gives_the_undisturbed_model(name, in_files, lo
     assert found[1] == expected[1]
     assert not list(tmp_path.iterdir())
     assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize("in_files", [False, True], ids=["on the driver", "in files"])
+def test_als_loses_workers_and_gives_the_undisturbed_model(in_files, losses, tmp_path):
+    def fitted(checkpoints=None):
+        model, curve = ratings.fit(rated, 3, first, {"placement": "workers"}, checkpoints=checkpoints, maxIter=6)
+        return model.to_data().tables, curve
+
+    rated = ratings.with_strings(ratings.table(600, users=40, items=30))
+    first, _ = ratings.fit(rated[:300])
+    expected = fitted()
+    total = losses.rounds
+    losses.rounds = 0
+    losses.at = {total - 3}  # in the last step, when the items' `seen` has been pushed and the users' hasn't
+    assert fitted(tmp_path if in_files else None) == expected
+    assert losses.snapshots
+    assert total < losses.rounds < 2 * total - 6  # It went on from a snapshot.
 
 
 @pytest.mark.parametrize("in_files", [False, True], ids=["on the driver", "in files"])

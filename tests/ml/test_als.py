@@ -70,7 +70,7 @@ def test_a_fit_on_odd_columns_is_the_one_on_threads(spark, tmp_path, monkeypatch
     assert model.setColdStartStrategy("DROP").transform(test).collect() == [(*pairs[0], known)]
 
 
-@pytest.mark.slow
+@pytest.mark.cluster
 def test_subsets_skip_unknown_ids_and_keep_the_type_of_known_ones(spark):
     rows = frame_of(spark, RATED).selectExpr("cast(user as decimal(9, 1)) user", "cast(item as tinyint) item")
     model = ALS(**QUICK, ratingCol="", implicitPrefs=True).fit(rows)

@@ -27,7 +27,7 @@ def with_strings(rated):
     return rated.cast(pa.schema({"user": pa.string(), "item": pa.string(), "rating": pa.float32()}))
 
 
-def fit(rated, workers=1, initial=None, store=None, limit=NO_LIMIT, spy=None, **params):
+def fit(rated, workers=1, initial=None, store=None, limit=NO_LIMIT, spy=None, checkpoints=None, **params):
     """Return the model and its losses. `store` has the store's options, and `spy` is called with each worker."""
     estimator = ALS(**QUICK | params, initialModel=initial and ALSModel.from_predictor(initial, "initial"))
     types = {name: rated[name].type for name in ("user", "item")}
@@ -40,7 +40,7 @@ def fit(rated, workers=1, initial=None, store=None, limit=NO_LIMIT, spy=None, **
                 spy(worker)
             return training.work(worker, batches)
 
-        model, history = training.collect(opened.run(rated, work, workers))
+        model, history = training.collect(opened.run(rated, work, workers, checkpoint_dir=checkpoints))
     return model, history["loss"]
 
 

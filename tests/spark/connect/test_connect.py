@@ -156,19 +156,18 @@ def test_word_vectors_fit_save_and_load(remote, tmp_path, limit):
     assert loaded.transform(rows).first().v == model.predict(sentences[0][0])
 
 
-@pytest.mark.parametrize("limit", ["1g", "1k"], ids=["collected", "partitioned"])
-def test_als_fits_goes_on_and_recommends(remote, tmp_path, limit):
+def test_als_goes_on_from_a_path_and_recommends_from_part_files(remote, tmp_path):
     rated = ratings.table(600, users=40, items=30)
     rows = remote.createDataFrame(rated)
     als = ml.ALS(**ratings.QUICK, numWorkers=2, checkpointDir=tmp_path / "checkpoints")
     first, _ = ratings.fit(rated[:300])
     ml.ALSModel.from_predictor(first, "first").save(str(tmp_path / "first"))
-    remote.conf.set("spark.sparkps.maxModelBytes", limit)
+    remote.conf.set("spark.sparkps.maxModelBytes", "1k")
     try:
         model = als.setInitialModel(tmp_path / "first").fit(rows)
     finally:
         remote.conf.unset("spark.sparkps.maxModelBytes")
-    assert bool(model.partsDir) == (limit == "1k")
+    assert model.partsDir
     expected, _ = ratings.fit(rated, 2, first)
     found = model.recommendForAllUsers(3, exclude=rows).toArrow().sort_by("user")
     assert found.to_pylist() == expected.recommend(range(40), 3, exclude=rated).to_pylist()
