@@ -95,7 +95,9 @@ class Frames:
             for batch in batches:
                 for own in _cut(len(batch), values_a_query):
                     keys, known = handle.value.sides[question.asking].find(batch[own][ID])
-                    excluded = batch[own][_EXCLUDED].filter(known) if _EXCLUDED in batch.schema.names else None
+                    excluded = (
+                        batch[own][_EXCLUDED].filter(pa.array(known)) if _EXCLUDED in batch.schema.names else None
+                    )
                     yield _results(handle.value, question, keys[known], k, excluded)
 
         results = f"array<struct<{ID}: {answering.plain_type}, score: float>>"

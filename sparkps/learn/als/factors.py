@@ -68,7 +68,7 @@ class Factors:
         keys, strings, present = self.column.read(values)
         known = present & self.rows.contains(keys)
         if strings is not None and known.any():  # An unknown string may have the hash of a known one.
-            same = pc.equal(strings.filter(known), self.rows.attribute(ID, keys[known]))
+            same = pc.equal(strings.filter(pa.array(known)), self.rows.attribute(ID, keys[known]))
             known[known] = same.to_numpy(zero_copy_only=False)
         return keys, known
 

@@ -69,7 +69,7 @@ def owned_ids(worker: Worker, old: Factors) -> Iterator[tuple[Array, pa.Array | 
                 continue
         rows: MemoryRows = old.rows.batch(number)
         own = owners(rows.keys, worker.size) == worker.rank
-        yield rows.keys[own], rows.attributes[ID].filter(own) if old.column.has_strings else None
+        yield rows.keys[own], rows.attributes[ID].filter(pa.array(own)) if old.column.has_strings else None
 
 
 def seen_of(systems: Array, rank: int) -> Array:
