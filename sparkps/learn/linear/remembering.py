@@ -23,6 +23,10 @@ from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.problem import Problem, usual_values
 from sparkps.learn.linear.scorer import LinearScorer
 
+# A fit on many rows stops short of its minimum, which a fit on a few nearly reaches. So their part of a factorization
+# machine's prior is greater by up to this fraction.
+_FOR_FEW_ROWS = 0.5
+
 
 class Terms(NamedTuple):
     """Some keys' terms, in the solver's units and against the mean loss."""
@@ -83,6 +87,7 @@ def _growth_of_prior(problem: Problem, moments: Array, linear_curvatures: Array)
     old_rows = np.maximum(problem.weight * linear_curvatures - paid.linear, 0) / max(old.of_a_row, 1e-300)
     old_rows = np.minimum(old_rows, old.weight)
     factors = problem.prior.on_factors(old_rows + moments[:, WEIGHT]) - paid.on_factors(old_rows)
+    factors *= 1 + _FOR_FEW_ROWS * old.weight / (old.weight + problem.weight)
     linear = np.full(len(factors), problem.prior.linear - paid.linear)
     return np.maximum(np.column_stack([linear] + [factors] * problem.model_spec.factors), 0) / problem.weight
 
