@@ -10,6 +10,7 @@ from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import harness
 import numpy as np
@@ -38,7 +39,7 @@ FIRST_ROWS = 80_000
 DAY_ROWS = 5000
 DAYS = 6
 ID_FIELDS = slice(0, 32, 3)  # of the workload "clicks"; they have from 8 to 150,000 values
-_WARM_BATCHES = 10
+_WARM_BATCHES = 5
 _AVAILABLE = {"availableNow": True}
 
 
@@ -50,22 +51,32 @@ def batch_cost(spark: SparkSession, args: Namespace, folder: Path) -> None:
     stream = spark.readStream.schema(rows.schema).option("maxFilesPerTrigger", 1).parquet(str(folder / "batches"))
     estimator = LogisticRegression(regParam=0.005, standardization=False)
     small = estimator.fit(first)
-    print("Columns filled | Start | Median batch | Slowest | Spark's whole trigger | Written | latestModel | Restart")
-    for turn, model in enumerate([small, small, _filled(small, args.filled)]):  # The first turn warms the JVM.
+    print(
+        "Columns filled | Start | Median batch | Slowest | Written | latestModel | Restart | Spark's trigger, elapsed"
+    )
+    for turn, model in enumerate([small, _filled(small, args.filled)]):
         checkpoint = folder / f"cost-{turn}"
-        started, online = _timed(estimator.setInitialModel(model).fitStream, stream, checkpoint, _AVAILABLE)
-        online.query.awaitTermination()
-        durations = [progress["durationMs"] for progress in online.query.recentProgress[_WARM_BATCHES:]]
-        ours, whole = ([own[name] for own in durations] for name in ("addBatch", "triggerExecution"))
+        seconds: list[float] = []
+        with mock.patch.object(StreamLearner, "learn", _noting(StreamLearner.learn, seconds)):
+            started, online = _timed(estimator.setInitialModel(model).fitStream, stream, checkpoint, _AVAILABLE)
+            online.query.awaitTermination()
+        seconds = seconds[_WARM_BATCHES:]
+        triggers = [own["durationMs"]["triggerExecution"] for own in online.query.recentProgress[_WARM_BATCHES:]]
         written = sum(max(checkpoint.glob(f"state/{kind}-*")).stat().st_size for kind in ("rows", "head"))
         taken, _ = _timed(online.latestModel)
         restarted, online = _timed(estimator.fitStream, stream, checkpoint, _AVAILABLE)
         online.query.awaitTermination()
-        if turn:
-            print(
-                f"{len(model.trained.scorer.keys):,} | {started:.1f} s | {np.median(ours):.0f} ms | {max(ours)} ms | "
-                f"{np.median(whole):.0f} ms | {written / 1e6:.1f} MB | {taken:.2f} s | {restarted:.1f} s"
-            )
+        print(
+            f"{len(model.trained.scorer.keys):,} | {started:.1f} s | {np.median(seconds) * 1e3:.0f} ms | "
+            f"{max(seconds) * 1e3:.0f} ms | {written / 1e6:.1f} MB | {taken:.2f} s | {restarted:.1f} s | "
+            f"{np.median(triggers):.0f} ms",
+            flush=True,
+        )
+
+
+def _noting(function: Any, seconds: list[float]) -> Any:
+    """Return a function that adds the time of each call to a list."""
+    return lambda *arguments: seconds.append(_timed(function, *arguments)[0])
 
 
 def _filled(model: Any, count: int) -> Any:
@@ -161,9 +172,10 @@ def _stream_of(spark: SparkSession, folder: Path, batches: Iterable[pd.DataFrame
 
 
 def _timed(function: Any, *arguments: Any) -> tuple[float, Any]:
-    started = time.perf_counter()
+    """Return the processor time of all this process's threads during a call, and its result."""
+    started = time.process_time()
     result = function(*arguments)
-    return time.perf_counter() - started, result
+    return time.process_time() - started, result
 
 
 PARTS = {"batch": batch_cost, "ids": new_ids, "quality": quality}
@@ -171,7 +183,7 @@ PARTS = {"batch": batch_cost, "ids": new_ids, "quality": quality}
 
 def main() -> None:
     parser = harness.parser(__doc__, list(PARTS))
-    parser.add_argument("--timed", type=int, default=30, help="the batches of the part `batch`")
+    parser.add_argument("--timed", type=int, default=25, help="the batches of the part `batch`")
     parser.add_argument("--filled", type=int, default=8_000_000, help="the columns that its large model has")
     parser.add_argument("--batches", type=int, default=1000, help="the batches of the part `ids`")
     args = parser.parse_args()

@@ -102,7 +102,7 @@ class StreamState:
         """Return the part of the model that rows with these keys can change, without its names."""
         if self.outline is None:
             return None
-        slots = self.table.find(np.union1d(keys, self._pinned_keys()))
+        slots = self.table.find(_union(keys, self._pinned_keys()))
         return self._model_of(slots[slots >= 0], NO_NAMES)
 
     def model(self) -> Predictor | None:
@@ -143,7 +143,7 @@ class StreamState:
         curvature = scorer.curvature
         given = _NO_KEYS if part is None else scorer_of(part).keys
         curved = _NO_KEYS if curvature is None else curvature.keys
-        keys = np.unique(np.concatenate([given, curved, scorer.keys, scorer.names["key"].to_numpy()]))
+        keys = _union(given, curved, scorer.keys, scorer.names["key"].to_numpy())
         slots = table.add(keys)
         table["coefficient"][slots] = scorer.rows_of(keys)
         table["curvature"][slots] = 0 if curvature is None else curvature.rows_of(keys)
@@ -193,7 +193,7 @@ class StreamState:
             pinned = table.find(self._pinned_keys())
             self._remove(limits.rarest(table, excess, progress.rows, rows, self._admitted, pinned), limits)
         progress.sweep = (rounds, start + length) if start + length < len(table) else (rounds + 1, 0)
-        slots = np.unique(np.concatenate([swept, *self._changed]))
+        slots = _union(swept, *self._changed)
         return slots[slots < len(table)]
 
     def _remove(self, slots: Array, limits: Limits) -> None:
@@ -241,3 +241,9 @@ def scorer_of(model: Predictor) -> LinearScorer:
     """Return the scorer of a stream's model."""
     assert isinstance(model.scorer, LinearScorer)
     return model.scorer
+
+
+def _union(*lists: Array) -> Array:
+    """Return the lists' distinct values in order. They are mostly sorted, so this is far quicker than `np.unique`."""
+    values = np.sort(np.concatenate(lists), kind="stable")
+    return np.delete(values, np.flatnonzero(values[1:] == values[:-1]))
