@@ -115,6 +115,9 @@ def condition(
     unread = _unread(measured, raw_columns, old)
     if old is not None and centre:
         ranges = measured = scaling.about(measured, _settled_centres(measured, old))
+    usual = measured
+    if old is not None:
+        usual, ranges = (scaling.with_known_spreads(own, *_old_spreads(old, raw_columns)) for own in (usual, ranges))
 
     def centred(section: Section) -> Section:
         rows, far = scaling.centre(scaling.divided(_with_values(section.rows), magnitudes), ranges)
@@ -124,11 +127,11 @@ def condition(
     weighted = ((own.rows, own.weights) for own in sections)
     variances = NO_VALUES if centre else scaling.narrow_variances(worker, weighted, measured)
     far_sizes = scaling.far_sizes(worker, (own.far_rows() for own in sections), ranges)
-    far_and_varied = np.isin(ranges.keys, far_sizes.keys) & (measured.spread > 0)
+    far_and_varied = np.isin(ranges.keys, far_sizes.keys) & (usual.spread > 0)
     unusual = UnusualKeys(
         magnitudes=magnitudes,
         variances=variances,
-        spreads=ByKey.of(ranges.keys[far_and_varied], measured.spread[far_and_varied]),
+        spreads=ByKey.of(ranges.keys[far_and_varied], usual.spread[far_and_varied]),
         least_scales=ByKey(far_sizes.keys, far_sizes.values / _GREATEST_SCALED),
     )
 
@@ -160,6 +163,15 @@ def _settled_centres(measured: scaling.Ranges, old: Curvature) -> ByKey:
     """
     found = measured.centres
     return old.centres.joined(found.where(np.isin(found.keys, old.unread)))
+
+
+def _old_spreads(old: Curvature, raw_columns: int) -> tuple[ByKey, Array]:
+    """Return the raw numbers' root mean squares about their centres, as the block shows them, and their rows."""
+    keys, rows, _ = old.block
+    by_row = old.block.diagonals(keys).sum(axis=1) / rows
+    (usual,) = by_row[keys == INTERCEPT]
+    is_number = (keys >= 0) & (keys < raw_columns) & (usual > 0)
+    return ByKey(keys[is_number], np.sqrt(by_row[is_number] / usual)), rows[is_number]
 
 
 def _unread(measured: scaling.Ranges, raw_columns: int, old: Curvature | None) -> Array:

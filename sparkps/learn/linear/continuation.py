@@ -93,6 +93,12 @@ class Continuation(NamedTuple):
             return None
         return self.old.seen if self.stats.rows <= _MORE_ROWS * self.old.seen.chosen_from else None
 
+    def excess(self, strength: float | None) -> float:
+        """Return the old rows' chosen penalty as a multiple of this one, if it is the stronger, or else 1."""
+        if self.old is None or not (strength and self.old.seen.strength):
+            return 1.0
+        return max(self.old.seen.strength / strength, 1.0)
+
     def require_same_loss(self, spec: ModelSpec) -> None:
         """Refuse a loss whose curvature can't be added to the old one."""
         is_same = self.old is None or self.old.seen.loss == spec.loss.name

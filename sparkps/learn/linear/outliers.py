@@ -6,10 +6,12 @@ A column gets bounds, beyond which its values count as missing, only if all of t
 - at most one row in 1,000 has such a value, or a single row does;
 - the other rows clearly contradict those: fitting them would move the column's slope by 5 standard errors, and by
   a tenth of its size, or more.
+
+In a continued fit, the initial model's rows are among the other rows.
 """
 
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,11 +21,13 @@ from sparkps.kernels.algebra import dot
 from sparkps.learn.data.rows import Rows
 from sparkps.learn.linear import batches, lbfgs, pilot
 from sparkps.learn.linear.conditioning import Conditioned, Coordinates
+from sparkps.learn.linear.curvature import Block
 from sparkps.learn.linear.losses import LinearLoss
 from sparkps.learn.linear.pilot import PilotSample
 from sparkps.learn.linear.problem import Problem, UnusualKeys
 from sparkps.learn.linear.reading import Bounds, LabeledRows, Section
 from sparkps.learn.linear.scaling import ByKey, rows_of_entries
+from sparkps.learn.linear.scorer import LinearScorer
 
 _GROSS = 40.0  # in multiples of the distance at which a value is far
 _ISOLATED = 0.001  # of the rows
@@ -34,10 +38,22 @@ _HARM = 0.002  # nor is one whose square, over the slope's variance, is below th
 _WRONG = 10.0  # a log loss, above which a row is clearly classed wrongly
 _DEVIATIONS_A_MEDIAN = 1.48  # the deviation of normal errors, over their median size
 _ITERATIONS = 100
+_FEWEST_ROWS = 20  # that a fit on the sample needs, to contradict anything
 _GREATEST = 1e100  # a gross value's size in the sample, so that its square is finite
 
 
-def find_bounds(worker: Worker, rows: Conditioned, problem: Problem, noisy: bool = False) -> Bounds:
+class EarlierRows(NamedTuple):
+    """What stands for the rows of an initial model."""
+
+    rows: float
+    weight: float
+    block: Block  # in the problem's units, and against the summed loss
+    model: Callable[[Array], LinearScorer | None]  # in the solver's coordinates, cut down to some keys
+
+
+def find_bounds(
+    worker: Worker, rows: Conditioned, problem: Problem, noisy: bool = False, earlier: EarlierRows | None = None
+) -> Bounds:
     """Return the bounds of the raw columns that need any. `problem` is that of a linear model.
 
     With `noisy` labels, such as claims, a column matters though it explains little, so less evidence is enough.
@@ -53,7 +69,8 @@ def find_bounds(worker: Worker, rows: Conditioned, problem: Problem, noisy: bool
     for far in (section.far_rows() for section in examples.sections):
         counts += np.bincount(far.keys[_gross_entries(far, limits)], minlength=width)
     counts = worker.all_reduce(counts)[limits.keys]
-    isolated = (counts > 0) & (counts <= max(1, _ISOLATED * examples.stats.rows))
+    all_rows = examples.stats.rows + (earlier.rows if earlier else 0)
+    isolated = (counts > 0) & (counts <= max(1, _ISOLATED * all_rows))
     if not isolated.any():
         return {}
     limits = ByKey(limits.keys[isolated], limits.values[isolated])
@@ -64,7 +81,11 @@ def find_bounds(worker: Worker, rows: Conditioned, problem: Problem, noisy: bool
         suspect[np.flatnonzero(section.far)[rows_of_entries(far, _gross_entries(far, limits))]] = True
         return suspect
 
-    columns = pilot.on_sample(worker, examples, problem, suspects, partial(_contradicted, problem, limits, noisy))
+    def contradicted(sample: PilotSample) -> Array:
+        found = _contradicted(problem, limits, noisy, sample)
+        return np.union1d(found, _contradicted_earlier(problem, limits, earlier, sample)) if earlier else found
+
+    columns = pilot.on_sample(worker, examples, problem, suspects, contradicted)
     return _in_users_values(rows.coordinates, columns, limits.at(columns, 0.0))
 
 
@@ -125,11 +146,9 @@ def _with_zeros(rows: Rows, key: int) -> Rows:
 
 def _contradicted(problem: Problem, limits: ByKey, noisy: bool, sample: PilotSample) -> Array:
     """Return the columns whose gross values, in the sample's far rows, a fit on its other rows contradicts."""
-    batch = pilot.with_common_keys(sample.batch, limits.keys)
-    keys = batch.keys[batch.rows.keys]
-    # Gross values are above 1.
-    values = np.clip(batch.rows.values / limits.at(keys, 1.0), -_GREATEST, _GREATEST)
-    batch = batch._replace(rows=batch.rows._replace(values=values))
+    if len(sample.far) < _FEWEST_ROWS or sample.far.all():
+        return np.empty(0, np.int64)
+    batch = _in_limits(pilot.with_common_keys(sample.batch, limits.keys), limits)
     usual = batch._replace(weights=np.where(sample.far, 0, batch.weights))
     problem = pilot.linear_part(problem._replace(unusual=UnusualKeys(), box=None), usual.weights)
     spec = problem.model_spec
@@ -145,6 +164,41 @@ def _contradicted(problem: Problem, limits: ByKey, noisy: bool, sample: PilotSam
         deviation = _DEVIATIONS_A_MEDIAN * np.median(np.abs(margins[:, 0] - batch.labels))
         noise = deviation * deviation
     enough = noise * (_NOISY_ERRORS**2 if noisy else max(_ERRORS**2, _HARM * problem.weight))
+    return _moved_columns(spec.loss, batch, limits, slopes, margins, curvatures, enough)
+
+
+def _contradicted_earlier(problem: Problem, limits: ByKey, earlier: EarlierRows, sample: PilotSample) -> Array:
+    """Return the columns whose gross values the initial model contradicts, with the label's variance as noise."""
+    batch = _in_limits(sample.batch, limits)
+    model = earlier.model(batch.keys)
+    assert model is not None
+    spec = problem.model_spec
+    units = limits.at(batch.keys, 1.0)
+    slopes = model.rows_of(batch.keys)[:, : spec.outputs] * (units[:, None] / problem.label_unit)
+    margins = np.empty((batch.rows.size, spec.outputs))
+    spec.evaluate(batch, slopes, model.intercepts / problem.label_unit, margins)
+    curvatures = earlier.block.diagonals(batch.keys).mean(axis=1) / units**2
+    enough = max(_ERRORS**2, _HARM * (earlier.weight + problem.weight))
+    return _moved_columns(spec.loss, batch, limits, slopes, margins, curvatures, enough)
+
+
+def _in_limits(batch: batches.Batch, limits: ByKey) -> batches.Batch:
+    """Return the batch with its values divided by their limits, so that the gross ones are above 1."""
+    values = batch.rows.explicit_values() / limits.at(batch.keys[batch.rows.keys], 1.0)
+    return batch._replace(rows=batch.rows._replace(values=np.clip(values, -_GREATEST, _GREATEST)))
+
+
+def _moved_columns(
+    loss: LinearLoss,
+    batch: batches.Batch,
+    limits: ByKey,
+    slopes: Array,
+    margins: Array,
+    curvatures: Array,
+    enough: float,
+) -> Array:
+    """Return the columns whose slopes their gross values would move `enough`, in squares times their curvatures."""
+    values = batch.rows.values
     found = []
     for index in np.flatnonzero(np.isin(batch.keys, limits.keys)):
         entries = np.flatnonzero((batch.rows.keys == index) & (np.abs(values) > 1))
@@ -152,7 +206,7 @@ def _contradicted(problem: Problem, limits: ByKey, noisy: bool, sample: PilotSam
             continue
         rows = rows_of_entries(batch.rows, entries)
         slope = np.abs(slopes[index]).max()
-        change = _change_of_slope(spec.loss, slope, values[entries], margins[rows], batch.labels[rows])
+        change = _change_of_slope(loss, slope, values[entries], margins[rows], batch.labels[rows])
         if change > _SLOPE_FRACTION * slope and change * change * curvatures[index] > enough:
             found.append(batch.keys[index])
     return np.sort(np.array(found, np.int64))

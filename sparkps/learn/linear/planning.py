@@ -120,7 +120,7 @@ class Planner(NamedTuple):
         absent = absent[~is_number]
         share = 1.0 if self.objective.standardize is True else 1 / so_far.growth
         if self.objective.reg_param is None:  # A chosen penalty doesn't grow with the rows, but it decays.
-            share = 1 - so_far.decay
+            share = 1 - so_far.decay * so_far.excess(plan.seen.strength)
         remembered = so_far.remembered(problem, present, absent, share)
         plan = plan._replace(problem=problem._replace(remembered=remembered))
         if so_far.old is not None or not so_far.decay:

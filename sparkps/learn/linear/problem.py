@@ -59,7 +59,7 @@ class Remembered(NamedTuple):
     absent: (
         Array  # keys that no row has, though centring or dense rows give them entries. They keep their coefficients.
     )
-    share: float  # of the L1 and L2 penalties, which a known key pays again
+    share: float  # of the L1 and L2 penalties, which a known key pays again, or if negative gets back
     prior: Prior | None = None  # what the old rows' curvature has in it of a factorization machine's
     assumed: float = 0.0
     weight: float = 0.0  # of the old rows

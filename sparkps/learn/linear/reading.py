@@ -72,7 +72,7 @@ class LabeledRows(NamedTuple):
     id_columns: IdColumns
     held_out: HeldOut | None = None  # if the fit has validation rows, on which nothing else here depends
     has_amounts: bool = False  # whether some hashed keys have other values than 1
-    digest: int = 0  # the sum of all workers' rows' hashes, modulo DIGESTS
+    digest: int = 0  # of all workers' rows, with their labels, weights and offsets; below DIGESTS
 
     def each_rows(self) -> Iterator[Rows]:
         """Yield each section's features."""
@@ -125,8 +125,9 @@ def read(
     with worker.phase("prepare"):
         if held_out:
             targets = memory.hold(_training_targets(targets, held_out))
-        digest = int(worker.all_reduce(sum(int(own.sum()) for own in encoder.hashes) % DIGESTS)) % DIGESTS
-        draws = sections.draw(memory, memory.hold(map(Targets.mixed_into, targets, encoder.hashes.drain())), seed)
+        hashes = memory.hold(map(Targets.mixed_into, targets, encoder.hashes.drain()))
+        digest = _digest(worker, hashes)
+        draws = sections.draw(memory, hashes, seed)
         count = batch_count(stats.rows, worker.size)
         layout = Layout.of(draws, count, entries)
         if not keyed:
@@ -140,6 +141,12 @@ def read(
             emptied.clear()
     has_amounts = bool(features.of_form(Form.AMOUNTS))
     return LabeledRows(held, layout, stats, encoder.names.table(), id_columns, held_out, has_amounts, digest)
+
+
+def _digest(worker: Worker, hashes: Iterable[Array]) -> int:
+    """Return a sum of all workers' hashes. Their high bits are folded in, since a round offset changes only those."""
+    own = sum(int((part ^ (part >> np.uint64(32))).sum()) for part in hashes)
+    return int(worker.all_reduce(own % DIGESTS)) % DIGESTS
 
 
 def _training_chunks(

@@ -64,7 +64,10 @@ def terms_of(problem: Problem, keys: Array, moments: Array, saved: Array) -> Ter
     anew = problem._replace(l2=problem.l2 * old.share, prior=None).ridge_by_column(keys, moments)
     if problem.prior:
         anew += _growth_of_prior(problem, moments, (precision + in_block)[:, 0])
-    ridge = np.maximum(anew, problem.ridge_by_column(keys, moments) - precision)
+    whole = problem.ridge_by_column(keys, moments)
+    if (anew < 0).any():
+        precision = _released(precision, np.maximum(-anew, 0), whole, in_block > 0)
+    ridge = np.maximum(np.maximum(anew, 0), whole - precision)
     l1 = whole_l1 = problem.l1[0] * problem.units(keys, moments) if problem.l1.any() else np.zeros(len(keys))
     if problem.l1.any():
         # The old rows may have all but paid a zero's penalty, and the more so the more of them have the key.
@@ -73,6 +76,15 @@ def terms_of(problem: Problem, keys: Array, moments: Array, saved: Array) -> Ter
     absent = np.isin(keys, np.append(old.absent, INTERCEPT))  # None of these has a penalty.
     ridge[absent] = 0
     return Terms(np.where(absent, 0, l1), ridge, precision, ridge + precision + in_block)
+
+
+def _released(precision: Array, excess: Array, whole: Array, is_in_block: Array) -> Array:
+    """Return the precisions without the `excess` of a penalty that was chosen earlier over the `whole` one of now.
+
+    A number's penalty went by its spread in the old rows. But the block has its loss, so its precision is all penalty.
+    """
+    kept = np.divide(whole, whole + excess, out=np.ones(whole.shape), where=excess > 0)
+    return np.where(is_in_block, kept * precision, np.maximum(precision - excess, 0))
 
 
 def _growth_of_prior(problem: Problem, moments: Array, linear_curvatures: Array) -> Array:
@@ -89,7 +101,7 @@ def _growth_of_prior(problem: Problem, moments: Array, linear_curvatures: Array)
     factors = problem.prior.on_factors(old_rows + moments[:, WEIGHT]) - paid.on_factors(old_rows)
     factors *= 1 + _FOR_FEW_ROWS * old.weight / (old.weight + problem.weight)
     linear = np.full(len(factors), problem.prior.linear - paid.linear)
-    return np.maximum(np.column_stack([linear] + [factors] * problem.model_spec.factors), 0) / problem.weight
+    return np.column_stack([linear] + [np.maximum(factors, 0)] * problem.model_spec.factors) / problem.weight
 
 
 class BlockTerm(NamedTuple):

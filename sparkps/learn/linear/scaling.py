@@ -22,6 +22,7 @@ _SAMPLE_ROWS = 4096
 _SAMPLE_ENTRIES = 2_000_000
 _COMMON = 20  # sampled values that a key needs for a usual range
 _REACH = 20.0  # how far from the centre a value is still usual, in multiples of the distance between the quartiles
+_QUARTILES = 1.35  # the distance between those of normal values, in deviations
 _EXTREME = 2.0**40  # A key whose greatest value lies between this and its inverse keeps its magnitude.
 NARROW = 1e-3  # a spread below this fraction of the mean is lost in a sum of squares
 _BLOCK = 4096  # rows or values that are handled at once
@@ -241,6 +242,20 @@ def about(ranges: Ranges, centres: ByKey) -> Ranges:
     reach = ByKey.of(ranges.keys, ranges.reach).at(keys, np.inf) + np.abs(shifts)
     spread = np.sqrt(ByKey.of(ranges.keys, ranges.spread).at(keys, 0.0) ** 2 + shifts**2)
     return Ranges(keys, centre, reach, spread, len(centres.keys))
+
+
+def with_known_spreads(ranges: Ranges, spreads: ByKey, rows: Array) -> Ranges:
+    """Return the ranges in which a key that has too few values for a reach gets one from so many earlier `rows`."""
+    spreads = spreads.where((rows >= _COMMON) & (spreads.values > 0))
+    lacking = spreads.where(~np.isin(spreads.keys, ranges.keys))
+    keys = np.append(ranges.keys, lacking.keys)
+    reach = np.append(ranges.reach, np.full(len(lacking.keys), np.inf))
+    spread = np.append(ranges.spread, lacking.values)
+    taken = np.isinf(reach) & np.isin(keys, spreads.keys)
+    spread[taken] = spreads.at(keys[taken], 0.0)
+    reach[taken] = _REACH * _QUARTILES * spread[taken]
+    centre = np.pad(ranges.centre, (0, len(lacking.keys)))
+    return Ranges(keys, centre, reach, spread, ranges.centred)
 
 
 def narrow_variances(worker: Worker, sections: Iterable[tuple[Rows, Array]], ranges: Ranges) -> ByKey:

@@ -34,6 +34,7 @@ from sparkps.learn.linear.continuation import Continuation
 from sparkps.learn.linear.curvature import CURVATURE, Curvature
 from sparkps.learn.linear.curvature_sums import BlockSample, Total
 from sparkps.learn.linear.descent import Descent
+from sparkps.learn.linear.finishing import Finishing
 from sparkps.learn.linear.names import NO_NAMES, merge_names
 from sparkps.learn.linear.objective import Objective
 from sparkps.learn.linear.planning import Planner, SolverPlan
@@ -94,7 +95,7 @@ class LinearTrainer:
             so_far = Continuation.of(self._old_curvature, self.decay, examples, labels, self.label_spec.streamed)
             in_rows = continuation.keys_in_rows(worker, examples, so_far.old) if self.initial else None
             rows, bounds = outliers.condition_without(
-                examples, partial(self._conditioned, worker), partial(self._outlier_bounds, worker, labels=labels)
+                examples, partial(self._conditioned, worker), partial(self._outlier_bounds, worker, so_far)
             )
             bounds = self._id_bounds(rows.examples) | bounds
             plan = self._planner.plan(worker, rows, so_far, in_rows)
@@ -210,12 +211,19 @@ class LinearTrainer:
         )
         return condition(worker, examples, features, may_centre, old)
 
-    def _outlier_bounds(self, worker: Worker, rows: Conditioned, labels: LabelStats) -> Bounds:
+    def _outlier_bounds(self, worker: Worker, so_far: Continuation, rows: Conditioned) -> Bounds:
         """Return bounds for the raw columns whose far values a fit on a sample judges to be outliers."""
         if self.label_spec.features.vector or not len(rows.far_keys):
             return {}
-        problem = replace(self.objective, factors=None).problem(rows, labels, 0.0, scaled=False)
-        return outliers.find_bounds(worker, rows, problem)
+        problem = replace(self.objective, factors=None).problem(rows, so_far.all_labels, 0.0, scaled=False)
+        old = so_far.old
+        if old is None or not so_far.decay:
+            return outliers.find_bounds(worker, rows, problem)
+        so_far.require_same_loss(problem.model_spec)
+        block = old.block._replace(matrices=old.block.matrices * (so_far.decay / so_far.units(problem)[0]))
+        model = Finishing(self.solver, problem, rows.coordinates, self.label_spec.label, self.initial).first_model
+        earlier = outliers.EarlierRows(so_far.decay * old.seen.rows, so_far.old_weight, block, model)
+        return outliers.find_bounds(worker, rows, problem, earlier=earlier)
 
     def _is_too_large(self, worker: Worker, problem: Problem, parts: list[HeldBatch], names: pa.Table) -> bool:
         """Say whether the model must be written as part files, as it must if the initial model is in such."""

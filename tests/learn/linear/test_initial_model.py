@@ -249,3 +249,39 @@ def test_the_new_rows_may_lack_a_class_but_not_add_one():
     assert continued(estimator, first, TABLE[y == 2][:20], y[y == 2][:20]).classes == [0, 1, 2]
     with pytest.raises(ps.DataError, match=r"class 3\.0, which the initial model lacks"):
         continued(estimator, first, TABLE, y + 1)
+
+
+@pytest.mark.parametrize("varied", ["weights", "offsets"])
+def test_rows_that_differ_only_in_weights_or_offsets_are_new_rows(varied):
+    x, y = pd.DataFrame({"segment": ["a", "a", "b", "b"]}), [0, 1, 0, 1]
+    days = [9000.0, 1000.0, 5000.0, 5000.0], [1.0, 9.0, 5.0, 5.0]
+    if varied == "offsets":
+        days = [1.0, 1.0, 2.0, 2.0], [4.0, 4.0, 8.0, 8.0]
+    estimator = LinearRegression(regParam=0.0)
+    model = continued(estimator, fit(estimator, x, y, **{varied: days[0]})[0], x, y, **{varied: days[1]})
+    whole, _ = fit(estimator, pd.concat([x, x]), y + y, **{varied: days[0] + days[1]})
+    scored = x.assign(offset=0.0)
+    np.testing.assert_allclose(model.predict(scored), whole.predict(scored), atol=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "slips"), [(1, 1), (10, 1), (1000, 3)])
+@pytest.mark.parametrize("slip", [1e5, -1e5])
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LinearRegression(fitIntercept=False)])
+def test_the_old_rows_count_in_finding_a_later_days_outliers(rows, slips, slip, estimator):
+    x, margin, y = problem(5000)
+    x = pd.DataFrame(x, columns=list("abcdef")).assign(town=np.where(np.arange(5000) % 3, "Oslo", "Lima"))
+    y = y if isinstance(estimator, LogisticRegression) else margin + y
+    first, _ = fit(estimator, x[1000:], y[1000:])
+    today = x[:rows].assign(a=np.where(np.arange(rows) < slips, slip, x.a[:rows]))
+    model = continued(estimator, first, today, y[:rows])
+    assert np.abs(model.margins(x) - first.margins(x)).mean() < 0.1
+
+
+def test_the_strong_penalty_that_a_tiny_first_fit_chose_does_not_stay():
+    x, _, y = problem()
+    x = pd.DataFrame(x, columns=list("abcdef")).assign(town=np.where(np.arange(4000) % 3, "Oslo", "Lima"))
+    estimator = LogisticRegression()
+    first, _ = fit(estimator, pd.concat([x[:10]] * 2), [0] * 10 + [1] * 10)
+    model = continued(estimator, first, x, y)
+    assert first.scorer.curvature.seen.strength >= 30
+    assert loss(model, x, y) < 1.002 * loss(fit(estimator, x, y)[0], x, y)
