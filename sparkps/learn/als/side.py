@@ -62,17 +62,18 @@ class Side:
         self.active_keys = worker.resolve(self.table, self.keys[self.active])
 
     def pair_terms(self) -> tuple[Array, Array]:
-        """Return `YᵀY` of this side, as it weighs on the other side's old ids and on its new ones.
+        """Return `YᵀY` of this side, and `decay · YᵀY₀` with its old factors. Every worker must make the call.
 
-        It is the term of implicit feedback for all pairs. Every worker must make the call.
+        They are the terms of implicit feedback for all pairs. An id without new ratings counts by `decay`.
         """
         if self.prior is None:
             gram = self._worker.all_reduce(gram_of(self.factors))
-            return gram, gram
+            return gram, np.zeros_like(gram)
         is_active = self.counts > 0
-        kinds = (~self.prior.is_old, self.prior.is_old & is_active, ~is_active)
-        new, returning, absent = self._worker.all_reduce([gram_of(self.factors[kind]) for kind in kinds])
-        return new + (1 - self._decay) * returning, new + returning + self._decay * absent
+        both = gram_of(np.hstack([self.factors[is_active], self.prior.factors[is_active]]))[: self._rank]
+        own = [*np.hsplit(both, 2), gram_of(self.factors[~is_active])]
+        gram, cross, absent = self._worker.all_reduce(own)
+        return gram + self._decay * absent, self._decay * (cross + absent)
 
     def solve(self, equations: Equations, pair_terms: tuple[Array, Array], seen: Array | None) -> float:
         """Solve for the factors of the active ids, and return their ratings' loss. Every worker must make the call.
@@ -93,12 +94,12 @@ class Side:
         """Return a row of `seen` for each id, with zeros."""
         return np.zeros((len(self.keys), SEEN_TOTALS + self._rank), np.float32)
 
-    def _priors(self, for_old: Array, for_new: Array) -> Callable[[Array], Array]:
+    def _priors(self, gram: Array, cross: Array) -> Callable[[Array], Array]:
         """Return a function of some ids' positions, which gives what is to be added to their systems."""
         if self.prior:
-            return partial(self.prior.systems, for_old=for_old, for_new=for_new)
+            return partial(self.prior.systems, gram=gram, cross=cross)
         shared = new_systems(1, self._rank)
-        shared[0, : self._rank, : self._rank] = for_new
+        shared[0, : self._rank, : self._rank] = gram
         return lambda positions: shared
 
     def _systems(self, equations: Equations) -> Iterator[tuple[Array, Array]]:

@@ -146,7 +146,7 @@ class FactorTrainer:
             priors = [side.prior for side in sides if side.prior]
             moments = [prior.moments(worker) for prior in priors]
             for prior, other in zip(priors, reversed(moments), strict=True):
-                prior.meet(other, self.reg, self.alpha is not None)
+                prior.meet(other, self.reg)
         return sides, rows, limit.folder if is_large else None
 
     def _model_bytes(self, side: Side) -> int:
@@ -159,10 +159,10 @@ class FactorTrainer:
         at = (ITEMS, USERS)[turn]
         side = sides[at]
         no_terms = np.zeros((self.rank, self.rank))
-        for_old, for_new = (no_terms, no_terms) if self.alpha is None else sides[1 - at].pair_terms()
+        gram, cross = (no_terms, no_terms) if self.alpha is None else sides[1 - at].pair_terms()
         seen = side.new_seen() if iteration == self.iterations - 1 else None
         with np.errstate(over="ignore"):
-            loss = side.solve(equations, (for_old, for_new), seen)
+            loss = side.solve(equations, (gram, cross), seen)
         factors = side.factors[side.active]
         if not np.abs(factors).max(initial=0) < _EXPLODED or not (seen is None or np.isfinite(seen).all()):
             advice = "scale the ratings down" if self.alpha is None else "lower alpha"
@@ -173,7 +173,7 @@ class FactorTrainer:
         worker.report(done=worker.step, total=2 * self.iterations)
         if at == USERS:
             if self.alpha is not None:
-                loss += math.fsum((gram_of(factors) * for_new).reshape(-1))
+                loss += math.fsum((gram_of(factors) * gram).reshape(-1))
             worker.table(_LOSSES).push(loss / rows, iteration)
             worker.report(loss=worker.size * loss / rows, rows=(iteration + 1) * int(side.counts.sum()))
 

@@ -9,8 +9,9 @@ and `Σ w·y` for each id, in a row that is called `seen`. With the mean `m = Σ
 where C is the covariance of y over all ratings. That is exact for an id with one rating. The ½ is there because few
 ratings leave most directions free, which C would not.
 
-Implicit feedback also has the term `(x·y)²` for every pair, rated or not. For old pairs it adds the old `YᵀY` to P. It
-stays as it is for pairs with a new id, and what `decay` takes away goes to the pairs of today's ids.
+Implicit feedback also has the term `(x·y)²` for every pair, rated or not. For a pair of old ids it becomes
+`decay · (x·y − x₀·y₀)²`, with both sides' factors as they are now; a fixed `Y₀ᵀY₀` in P would let x and y grow together.
+It stays as it is for pairs with a new id, and what `decay` takes away goes to the pairs of today's ids.
 """
 
 from collections.abc import Iterator
@@ -37,7 +38,6 @@ class Moments(NamedTuple):
 
     mean: Array  # over the ratings
     covariance: Array  # likewise
-    gram: Array  # YᵀY, over the ids
 
     @staticmethod
     def of(worker: Worker, factors: Array, weights: Array) -> "Moments":
@@ -46,7 +46,7 @@ class Moments(NamedTuple):
         sums = worker.all_reduce(gram_of(np.hstack([factors * roots, roots])))
         sums = sums / (sums[-1, -1] or 1)
         mean = sums[-1, :-1]
-        return Moments(mean, sums[:-1, :-1] - mean[:, None] * mean, worker.all_reduce(gram_of(factors)))
+        return Moments(mean, sums[:-1, :-1] - mean[:, None] * mean)
 
 
 def gram_of(vectors: Array) -> Array:
@@ -102,22 +102,21 @@ class Prior:
         """Return this side's moments. Every worker must make the call."""
         return Moments.of(worker, self.factors[self.is_old], self.seen[self.is_old, WEIGHT])
 
-    def meet(self, other: Moments, reg: float, implicit: bool) -> None:
+    def meet(self, other: Moments, reg: float) -> None:
         """Take the other side's moments, and apply the decay."""
         if not self._has_sums:
             self.seen[:, SEEN_TOTALS:] = self.seen[:, [WEIGHT]] * other.mean
         self.seen *= np.float32(self._decay)
         self._covariance = other.covariance
-        self._old_pairs = other.gram * (self._decay if implicit else 0.0)
         self._reg = reg
 
-    def systems(self, positions: Array, for_old: Array, for_new: Array) -> Array:
-        """Return a system for each of some ids. It includes one of two further matrices, by whether the id is old."""
+    def systems(self, positions: Array, gram: Array, cross: Array) -> Array:
+        """Return a system for each of some ids. It includes the other side's `pair_terms`."""
         systems = new_systems(len(positions), self.factors.shape[1])
         is_old = self.is_old[positions]
         old = self.factors[positions].astype(np.float64)
         seen = self.seen[positions].astype(np.float64)
-        _write_priors(is_old, old, seen, self._covariance, self._old_pairs, self._reg, for_old, for_new, systems)
+        _write_priors(is_old, old, seen, self._covariance, self._reg, gram, cross, systems)
         return systems
 
 
@@ -127,13 +126,12 @@ def _write_priors(
     factors: Array,
     seen: Array,
     covariance: Array,
-    old_pairs: Array,
     reg: float,
-    for_old: Array,
-    for_new: Array,
+    gram: Array,
+    cross: Array,
     systems: Array,
 ) -> None:
-    """Add P to the zeros of each old id's matrix, and P·x₀ to those of its target. Then add the further matrix."""
+    """Add P to the zeros of each old id's matrix, and (P + cross)·x₀ to those of its target. Then add `gram`."""
     for unit in range(len(systems)):
         system = systems[unit]
         count = seen[unit, COUNT]
@@ -144,7 +142,6 @@ def _write_priors(
             if is_old[unit]:
                 add_multiple(sums[i] / weight if weight > 0 else 0.0, sums, system[i])
                 add_multiple(spread, covariance[i], system[i])
-                add_multiple(1.0, old_pairs[i], system[i])
                 system[i, i] += reg * count
-                system[system.shape[1] + TARGET, i] = dot(factors[unit], system[i])
-            add_multiple(1.0, for_old[i] if is_old[unit] else for_new[i], system[i])
+                system[system.shape[1] + TARGET, i] = dot(factors[unit], system[i]) + dot(factors[unit], cross[i])
+            add_multiple(1.0, gram[i], system[i])

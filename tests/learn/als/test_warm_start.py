@@ -34,16 +34,28 @@ def test_six_days_of_movielens_come_close_to_one_fit(tmp_path):
     assert chain < 1.012 * whole
 
 
-def test_six_days_of_implicit_feedback_come_close_to_one_fit(tmp_path):
-    def loss(model):
-        every_pair = np.array(list(factors(model)[0].values())) @ np.array(list(factors(model)[1].values())).T
-        scores = np.nan_to_num(model.predict(train))
-        return np.sum(every_pair**2) + np.sum((1 + train["rating"].to_numpy()) * (scores - 1) ** 2 - scores**2)
+def implicit_loss(model, rated, alpha=1.0):
+    """Return the loss over all pairs, but for a constant."""
+    users, items = (np.array(list(own.values())) for own in factors(model))
+    scores = np.nan_to_num(model.predict(rated))
+    weights = 1 + alpha * rated["rating"].to_numpy()
+    return np.sum((users @ items.T) ** 2) + np.sum(weights * (scores - 1) ** 2 - scores**2)
 
+
+def test_six_days_of_implicit_feedback_come_close_to_one_fit(tmp_path):
     train, _ = ratings.movielens(services.movielens())
-    first, chain, whole = map(loss, days(train, tmp_path, rank=10, maxIter=5, implicitPrefs=True))
+    models = days(train, tmp_path, rank=10, maxIter=5, implicitPrefs=True)
+    first, chain, whole = (implicit_loss(model, train) for model in models)
     assert chain < 0.95 * first
     assert chain < 1.015 * whole
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_a_day_of_implicit_feedback_may_outweigh_the_past(alpha):
+    rated = ratings.table(3000, users=1000, items=300)
+    params = {"implicitPrefs": True, "alpha": alpha, "maxIter": 10}
+    continued, _ = fit(rated[1000:], 2, fit(rated[:1000], **params)[0], **params)
+    assert implicit_loss(continued, rated, alpha) < 1.05 * implicit_loss(fit(rated, **params)[0], rated, alpha)
 
 
 @pytest.mark.parametrize("decay", [0.0, 0.5, 1.0])
