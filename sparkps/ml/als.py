@@ -11,7 +11,14 @@ from pyspark.sql import functions as F
 from sparkps.errors import DataError, require, require_count
 from sparkps.learn.als.ids import LONG, IdColumn, is_number
 from sparkps.learn.als.ratings import COLUMNS, ITEMS, RATING, SIDES, USERS
-from sparkps.learn.als.recommender import ITEMS_FOR_USERS, SIMILAR_ITEMS, USERS_FOR_ITEMS, Question, Recommender
+from sparkps.learn.als.recommender import (
+    ITEMS_FOR_USERS,
+    SIMILAR_ITEMS,
+    USERS_FOR_ITEMS,
+    Question,
+    Recommender,
+    as_collection,
+)
 from sparkps.learn.als.trainer import FactorTrainer
 from sparkps.ml.als_frames import Frames, id_column, ids_like
 from sparkps.ml.converters import choice, flag, integer, number, text
@@ -124,18 +131,18 @@ class ALSModel(_ALSModelParams, StoreModel):
         check_frame(dataset)
         return self._search(USERS_FOR_ITEMS, "numUsers", numUsers, dataset, exclude)
 
-    def similarItems(self, items: DataFrame | list[Any], k: int) -> DataFrame:
+    def similarItems(self, items: DataFrame | list[Any] | int | str, k: int) -> DataFrame:
         """Return the other items that are most like some items, each with its `similarity`: the factors' cosine.
 
         Args:
-            items: A frame that has them in `itemCol`, or a list of ids.
+            items: A frame that has them in `itemCol`, a list of ids, or one id.
             k: How many other items each gets, if there are so many.
         """
         if isinstance(items, DataFrame) or is_frame(items):
             return self._search(SIMILAR_ITEMS, "k", k, items, None)
         require_count("k", k, 0)
         factors = self.predictor().sides[ITEMS]
-        keys, known = factors.find(items)
+        keys, known = factors.find(as_collection(items))
         ids = factors.ids_of(keys[known])
         listed = SparkSession.active().createDataFrame(zip(ids.to_pylist()), f"id {factors.column.plain_type}")
         return self._frames(listed).search(SIMILAR_ITEMS, k, listed, None)

@@ -83,6 +83,7 @@ def test_subsets_skip_unknown_ids_and_keep_the_type_of_known_ones(spark):
     assert_same(found, local.recommend([Decimal(3), Decimal(0)], 2, exclude=RATED))
     assert_same(model.recommendForItemSubset(some, 2), local.recommend_users([2, 0], 2))
     assert_same(model.similarItems([2, 77], 4), local.similar_items(2, 4))
+    assert_same(model.similarItems(2, 4), local.similar_items(2, 4))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError
 from sparkps.io.spill import SpillList
-from sparkps.jit import Array
+from sparkps.jit import Array, kernel, mix
 from sparkps.kernels.keys import KeyIndex, ascending, owners, resized
 from sparkps.learn.als.exchange import send_rows
 from sparkps.learn.als.ids import IdColumn, require_same_strings
@@ -20,6 +20,7 @@ COLUMNS = ("user", "item")  # in the batches that workers get
 RATING = "rating"  # likewise, if there are ratings
 _BYTES_A_ROW = 80  # about, while a chunk is being sent
 _MOST_ROWS = 1 << 19  # in a chunk
+DIGESTS = 1 << 44  # so that the sum of all workers' digests fits int64
 
 
 class Chunk(NamedTuple):
@@ -78,6 +79,20 @@ def read(
 
     rows = min(_MOST_ROWS, worker.memory.block_bytes // _BYTES_A_ROW)
     return worker.memory.hold(map(decode, _joined(source, rows))), tallies
+
+
+def digest_of(worker: Worker, chunks: SpillList[Chunk]) -> int:
+    """Return the sum of all workers' rows' hashes, modulo `DIGESTS`. Every worker must make the call."""
+    own = sum(int(_sum_hashes(*chunk.keys, chunk.ratings.view(np.uint32))) for chunk in chunks)
+    return int(worker.all_reduce(own % DIGESTS)) % DIGESTS
+
+
+@kernel
+def _sum_hashes(users: Array, items: Array, ratings: Array) -> np.uint64:
+    total = np.uint64(0)
+    for i in range(len(users)):
+        total += mix(mix(mix(users[i]) + np.uint64(items[i])) + np.uint64(ratings[i]))
+    return total
 
 
 def _joined(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:

@@ -62,6 +62,7 @@ class Recommender:
         sides: The factors of the users, and those of the items.
         implicit: Whether the model was fitted on implicit feedback.
         parts: The part files of a model that was too large to collect. Otherwise None.
+        digest: The sum of the hashes of the rows that it has learned, by which a continued fit knows them again.
     """
 
     kind: ClassVar[str] = "als"
@@ -70,6 +71,7 @@ class Recommender:
     sides: Sequence[Factors]
     implicit: bool
     parts: PartFiles | None = None
+    digest: int = 0
 
     def __repr__(self) -> str:
         users, items = (len(side.rows) for side in self.sides)
@@ -177,11 +179,11 @@ class Recommender:
         if parts:
             factor_shards = parts.shards // PART_SETS * len(SIDES)
             parts = PartFiles(parts.folder, parts.shards, [file for file in parts.files if file.shard < factor_shards])
-        return Recommender([replace(side, seen=None) for side in self.sides], self.implicit, parts)
+        return replace(self, sides=[replace(side, seen=None) for side in self.sides], parts=parts)
 
     def to_data(self) -> ModelData:
         """Return all that a save must keep."""
-        fields: dict[str, Any] = {"rank": self.rank, "implicit": self.implicit}
+        fields: dict[str, Any] = {"rank": self.rank, "implicit": self.implicit, "digest": self.digest}
         for name, side in zip(NAMES, self.sides, strict=True):
             fields[name] = {"column": side.column.name, "type": side.column.type, "typical": list(side.typical)}
         tables = {} if self.parts else {name: side.to_table() for name, side in zip(NAMES, self.sides, strict=True)}
@@ -202,7 +204,7 @@ class Recommender:
                 sides.append(Factors(column, rows, seen or None, (count, weight)))
             else:
                 sides.append(Factors.from_table(column, data.tables[name], (count, weight)))
-        return cls(sides, data.fields["implicit"], data.parts)
+        return cls(sides, data.fields["implicit"], data.parts, data.fields["digest"])
 
     def _table_of(self, side: int) -> pa.Table:
         table = self.sides[side].to_table()
@@ -213,8 +215,8 @@ class Recommender:
 
     def _known_pairs(self, users: Any, items: Any) -> tuple[Array, Array, Array]:
         """Return the keys of some pairs' users and items, and where the model knows both."""
-        user_keys, known_users = self.sides[USERS].find(_listed(users))
-        item_keys, known_items = self.sides[ITEMS].find(_listed(items))
+        user_keys, known_users = self.sides[USERS].find(as_collection(users))
+        item_keys, known_items = self.sides[ITEMS].find(as_collection(items))
         if len(user_keys) != len(item_keys):
             raise DataError(f"there are {len(user_keys):,} users for {len(item_keys):,} items; give pairs")
         return user_keys, item_keys, known_users & known_items
@@ -223,7 +225,7 @@ class Recommender:
         require_count("k", k, 0)
         asking = self.sides[question.asking]
         answering = self.sides[question.answering].column
-        keys, known = asking.find(_listed(ids))
+        keys, known = asking.find(as_collection(ids))
         queries = KeyIndex.of(keys[known])
         pairs: list[Any] = [[], []]
         if exclude is not None:
@@ -239,7 +241,7 @@ class Recommender:
         return pa.table(columns, [asking.column.name, RECOMMENDATIONS])
 
 
-def _listed(ids: Any) -> Any:
+def as_collection(ids: Any) -> Any:
     """Return one id as a list of one, a set as a list, and any other collection of ids as it is."""
     if isinstance(ids, str) or not hasattr(ids, "__len__"):
         return [ids]

@@ -24,7 +24,7 @@ from sparkps.learn.als import ratings
 from sparkps.learn.als.equations import Equations
 from sparkps.learn.als.factors import FEATURES, ID, SEEN
 from sparkps.learn.als.ids import IdColumn
-from sparkps.learn.als.ratings import ITEMS, SIDES, USERS
+from sparkps.learn.als.ratings import DIGESTS, ITEMS, SIDES, USERS
 from sparkps.learn.als.recommender import NAMES, PART_SETS, Recommender
 from sparkps.learn.als.side import Side
 from sparkps.learn.als.warm_start import SEEN_TOTALS, gram_of
@@ -61,6 +61,7 @@ class Result(NamedTuple):
     tables: list[pa.Table]  # of each side, as `Factors.to_table` has them; none if the model is too large to collect
     files: list[PartFile]  # in their place
     totals: Array  # for each side, the number of its ids, and their summed counts and weights
+    digest: int  # the model's
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class FactorTrainer:
     def __call__(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> Result:
         """Train on one worker's ratings."""
         worker.resume()
-        sides, rows, folder = self._load(worker, source)
+        sides, rows, folder, digest = self._load(worker, source)
         if worker.step == 0:
             for side in sides:
                 if side.prior:
@@ -109,11 +110,12 @@ class FactorTrainer:
             self._step(worker, sides, equations, rows)
             worker.clock()
         worker.discard(*NAMES, *_SEEN_TABLES)
-        return self._result(worker, sides, folder)
+        return self._result(worker, sides, folder, digest)
 
     def collect(self, store: Store, results: list[Result]) -> tuple[Recommender, dict[str, list[float]]]:
         """Return the model, and the mean loss of a rating after each iteration."""
         fields: dict[str, object] = {"rank": self.rank, "implicit": self.alpha is not None}
+        fields["digest"] = results[0].digest
         totals = np.sum([result.totals for result in results], axis=0)
         for name, column, (ids, *sums) in zip(NAMES, self.columns, totals.tolist(), strict=True):
             fields[name] = {"column": column.name, "type": column.type, "typical": [total / ids for total in sums]}
@@ -128,13 +130,16 @@ class FactorTrainer:
         model = Recommender.from_data(ModelData(Recommender.kind, fields, tables, parts))
         return model, {"loss": store.table(_LOSSES).pull()[: self.iterations].tolist()}
 
-    def _load(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> tuple[list[Side], int, Directory | None]:
-        """Return both sides, the number of all workers' ratings, and the folder if the model must go to one."""
+    def _load(self, worker: Worker, source: Iterable[pa.RecordBatch]) -> tuple[list[Side], int, Directory | None, int]:
+        """Return both sides, the number of all workers' ratings, the folder if the model needs one, and its digest."""
         with worker.phase("load"):
             chunks, tallies = ratings.read(worker, source, self.columns, self.rating)
         with worker.phase("prepare"):
+            digest = ratings.digest_of(worker, chunks)
+            old_digest = self.initial.digest if self.initial else 0
+            decay = 0.0 if digest == old_digest else self.decay  # The very same rows count once.
             old = self.initial.sides if self.initial else (None, None)
-            sides = [Side(worker, worker.keyed_table(NAMES[at]), tallies[at], old[at], self.decay) for at in SIDES]
+            sides = [Side(worker, worker.keyed_table(NAMES[at]), tallies[at], old[at], decay) for at in SIDES]
             rows = int(worker.all_reduce(sides[USERS].counts.sum()))
             if not rows:
                 raise DataError("there are no rows to learn from")
@@ -147,7 +152,7 @@ class FactorTrainer:
             moments = [prior.moments(worker) for prior in priors]
             for prior, other in zip(priors, reversed(moments), strict=True):
                 prior.meet(other, self.reg)
-        return sides, rows, limit.folder if is_large else None
+        return sides, rows, limit.folder if is_large else None, (digest + (old_digest if decay else 0)) % DIGESTS
 
     def _model_bytes(self, side: Side) -> int:
         strings = 0 if side.strings is None else side.strings.nbytes
@@ -177,9 +182,9 @@ class FactorTrainer:
             worker.table(_LOSSES).push(loss / rows, iteration)
             worker.report(loss=worker.size * loss / rows, rows=(iteration + 1) * int(side.counts.sum()))
 
-    def _result(self, worker: Worker, sides: list[Side], folder: Directory | None) -> Result:
+    def _result(self, worker: Worker, sides: list[Side], folder: Directory | None, digest: int) -> Result:
         """Return this worker's factors, or write them to the folder."""
-        result = Result([], [], np.zeros((len(SIDES), 1 + SEEN_TOTALS)))
+        result = Result([], [], np.zeros((len(SIDES), 1 + SEEN_TOTALS)), digest)
         for at, side in enumerate(sides):
             seen = side.prior.seen if side.prior else side.new_seen()
             (todays,) = worker.pull((worker.table(_SEEN_TABLES[at]), side.active_keys))

@@ -10,7 +10,7 @@ where C is the covariance of y over all ratings. That is exact for an id with on
 ratings leave most directions free, which C would not.
 
 Implicit feedback also has the term `(x·y)²` for every pair, rated or not. For a pair of old ids it becomes
-`decay · (x·y − x₀·y₀)²`, with both sides' factors as they are now; a fixed `Y₀ᵀY₀` in P would let x and y grow together.
+`decay · (x·y − x₀·y₀)²`, with both sides' current factors; a fixed `Y₀ᵀY₀` in P would let x and y grow together.
 It stays as it is for pairs with a new id, and what `decay` takes away goes to the pairs of today's ids.
 """
 

@@ -78,6 +78,14 @@ def test_a_decay_of_0_goes_on_from_the_factors_alone(implicit):
     assert continued.to_data().tables == fit(OLD, implicitPrefs=implicit, maxIter=3)[0].to_data().tables
 
 
+def test_the_very_same_rows_count_once(tmp_path):
+    first = saved(fit(NEW, initial=fit(OLD)[0])[0], tmp_path)
+    rated = pa.concat_tables([NEW, OLD])
+    assert fit(rated, 2, first)[0].to_data().tables == fit(rated, 2, first, decay=0.0)[0].to_data().tables
+    counts = [fit(rows, initial=first)[0].sides[0].typical[0] for rows in (rated, rated[1:])]
+    assert counts[1] == pytest.approx(2 * counts[0], rel=0.01)
+
+
 def test_decay_sets_how_far_new_ratings_move_a_prediction():
     first, _ = fit(OLD, maxIter=10)
     changed = OLD.set_column(2, "rating", pa.array(OLD["rating"].to_numpy() + 1))
