@@ -84,7 +84,7 @@ class StoreModel(StoreParams, Persistent, pyspark.ml.Model):
     def summary(self) -> TrainingSummary:
         """How the fit went: its curves, and where the time was spent. A loaded model raises a SparkPSError."""
         if self._summary is None:
-            raise SparkPSError("a loaded model has no training summary")
+            raise SparkPSError("a loaded model has no training summary, nor has a copy from forServing()")
         return self._summary
 
     @summary.setter
@@ -108,6 +108,7 @@ class StoreModel(StoreParams, Persistent, pyspark.ml.Model):
         """
         served = self.copy()
         served.trained = self.trained.for_serving()
+        served._summary = None  # noqa: SLF001 - It holds the whole model.
         return served
 
     def _broadcast(self, dataset: DataFrame, content: Any, variant: Any = None) -> Any:

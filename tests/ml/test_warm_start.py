@@ -1,5 +1,7 @@
 """What `initialModel` takes: a path, a model of MLlib's, and one that the first release saved."""
 
+import pickle
+
 import numpy as np
 import pytest
 from pyspark.ml import classification, regression
@@ -69,6 +71,8 @@ def test_a_model_of_the_first_release_takes_columns_in_any_order_and_further_one
     served = model.forServing()
     assert served.predictor().scorer.curvature is None is not model.predictor().scorer.curvature
     assert served.coefficientTable().equals(model.coefficientTable())
+    assert b"Curvature" in pickle.dumps(model)
+    assert b"Curvature" not in pickle.dumps(served)
 
 
 def test_a_label_that_was_indexed_in_another_order_is_refused(rows):
