@@ -1,7 +1,9 @@
 """Measuring the curvature of a fit's rows at its final model, and adding it to that of the initial model.
 
 The diagonal is summed in a table, in a pass over all rows. The block comes from a sample, unless all rows cost little,
-and is then scaled to the diagonal of all rows.
+and is then scaled to that diagonal.
+
+A whole pass would slow a large fit of few epochs by much. Such a fit is rough itself, so it measures only some batches.
 """
 
 from collections.abc import Callable
@@ -20,6 +22,8 @@ from sparkps.learn.linear.curvature import CURVATURE, Block, Curvature
 from sparkps.learn.linear.problem import COEFFICIENTS, MOMENTS, SCALE, Problem
 from sparkps.learn.linear.reading import LabeledRows
 from sparkps.learn.linear.scorer import LinearScorer
+from sparkps.learn.linear.solver import Solver
+from sparkps.learn.linear.stochastic import Stochastic
 from sparkps.learn.linear.trained_tables import TrainedTables
 
 _BLOCK_VALUES = 1 << 16  # in all of its matrices, so one output has 256 keys
@@ -27,6 +31,8 @@ _COMMON = 0.002  # of the rows, which a key of the block needs
 _PRODUCTS = 1.5e7  # of pairs of entries, that a sample for the block may take
 _ROWS_A_KEY = 16  # that it has at least
 _BATCHES_A_STEP = 32  # They share most of their keys, so a worker sums theirs before it pushes.
+_FEW_ROWS = 200_000  # All of so many are measured.
+_ENOUGH_EPOCHS = 8  # for a whole pass
 _WITHIN_EPSILON = 0.8  # about this fraction of the rows has any curvature under the Huber loss
 _GREATEST = 1e34  # Sums of such curvatures still fit float32.
 
@@ -37,10 +43,16 @@ class BlockSample(NamedTuple):
     keys: Array  # ascending
     rows: Array  # how many of all rows so far have each
     lengths: Array  # for each of this worker's batches, how many of its first rows are in the sample
+    batches: int  # The first so many are measured.
+
+    @property
+    def fraction(self) -> float:
+        """The part of all rows that is measured."""
+        return self.batches / len(self.lengths)
 
 
 def choose_block(
-    worker: Worker, examples: LabeledRows, problem: Problem, old: Curvature | None, decay: float
+    worker: Worker, examples: LabeledRows, problem: Problem, solver: Solver, old: Curvature | None, decay: float
 ) -> BlockSample:
     """Agree on the commonest keys of all rows so far, those that an `old` curvature stands for included."""
     stats = examples.stats
@@ -54,12 +66,15 @@ def choose_block(
 
     entries = rows.sum() / rows.max()  # that a row has in the block
     size = max(2 * _PRODUCTS / (entries * entries * outputs), _ROWS_A_KEY * len(keys))
-    count = examples.layout.batch_count
+    count = measured = examples.layout.batch_count
+    if isinstance(solver, Stochastic) and stats.rows > _FEW_ROWS:
+        measured = min(max(count * solver.epochs // _ENOUGH_EPOCHS, _BATCHES_A_STEP), count)
+        size *= count / measured
     lengths = np.zeros(count, np.int64)
     for section in examples.sections:
         draws = section.draws[section.draws <= min(size / stats.rows, 1.0) * 2.0**64]
         lengths += np.bincount((draws % np.uint64(count)).astype(np.int64), minlength=count)
-    return BlockSample(keys, rows, lengths)
+    return BlockSample(keys, rows, lengths, measured)
 
 
 def _commonest(memory: dict[str, Any], parts: list[Any]) -> list[Array]:
@@ -91,6 +106,7 @@ def measure(
     block = Block(sample.keys, sample.rows, np.zeros((spec.outputs, len(sample.keys), len(sample.keys))))
     diagonal = np.zeros((len(block.keys), spec.outputs))
     factor = _loss_factor(worker, problem)
+    parts = parts[: sample.batches]
     for step, first in enumerate(range(0, len(parts), _BATCHES_A_STEP)):
         group = parts[first : first + _BATCHES_A_STEP]
         keys, union = Union.of([part.keys for part in group]) if len(group) > 1 else Union.of_one(group[0].keys)
@@ -110,7 +126,7 @@ def measure(
             worker.remember(**{"curvature steps": step + 1})
             worker.clock()
     matrices = worker.all_reduce(block.matrices + block.matrices.swapaxes(1, 2))
-    return block._replace(matrices=_with_diagonal(matrices, worker.all_reduce(diagonal).T))
+    return block._replace(matrices=_with_diagonal(matrices, worker.all_reduce(diagonal).T / sample.fraction))
 
 
 def _loss_factor(worker: Worker, problem: Problem) -> float:
@@ -197,10 +213,12 @@ class Total(NamedTuple):
     curvature: Curvature  # whose diagonal has only what the keys that have left the block had there
     units: Array  # for each column: the saved curvature that stands for one of the solver's, against the summed loss
     decay: float
+    fraction: float  # of the rows, that the table has measured
+    of_a_row: Array  # the mean curvature, for each output
 
     @staticmethod
-    def of(new: Curvature, old: Curvature | None, units: Array, decay: float) -> "Total":
-        """Add the initial model's block to that of a `new` curvature, which is still in the solver's units."""
+    def of(new: Curvature, old: Curvature | None, units: Array, decay: float, fraction: float, rows: int) -> "Total":
+        """Add the initial model's block to that of a `new` curvature, of so many rows, in the solver's units."""
         block = new.block
         matrices = block.matrices * units[0]
         if old is not None:
@@ -209,14 +227,17 @@ class Total(NamedTuple):
             values = np.zeros((len(left), len(units)))
             values[:, : len(matrices)] = decay * old.block.diagonals(left)
             new = new._replace(keys=left, values=values)
-        return Total(new._replace(block=block._replace(matrices=matrices)), units, decay)
+        (of_intercept,) = block.diagonals(np.array([INTERCEPT]))
+        return Total(new._replace(block=block._replace(matrices=matrices)), units, decay, fraction, of_intercept / rows)
 
     def completed(
         self, tables: TrainedTables, problem: Problem, keys: Array, initial: LinearScorer | None
     ) -> Curvature:
         """Return the whole curvature. The fit has trained the ascending `keys`, and all others keep their curvature."""
         values = tables.keyed_table(CURVATURE).lookup(keys).astype(np.float64)
-        moments = np.ones((len(keys), MOMENT_COLUMNS))
+        if self.fraction < 1:
+            self._to_all_rows(keys, values)
+        moments = np.broadcast_to(1.0, (len(keys), MOMENT_COLUMNS))
         if problem.needs_moments:
             moments = tables.keyed_table(MOMENTS).lookup(keys)
         if problem.remembered and initial:
@@ -230,6 +251,16 @@ class Total(NamedTuple):
         if initial and initial.curvature:
             keys, values = self._with_untrained(keys, values, initial.curvature)
         return self.curvature._replace(keys=keys, values=np.minimum(values, _GREATEST).astype(np.float32))
+
+    def _to_all_rows(self, keys: Array, values: Array) -> None:
+        """Turn the measured rows' diagonal into an estimate for all. Each key has a row, which stands for no others."""
+        linear = values[:, : len(self.of_a_row)]
+        np.maximum(linear, self.of_a_row, out=linear)
+        linear -= (1 - self.fraction) * self.of_a_row
+        values /= self.fraction
+        block = self.curvature.block.keys
+        places = keys.searchsorted(block)
+        linear[places[places < keys.searchsorted(block, "right")]] = 0
 
     def _with_untrained(self, keys: Array, values: Array, old: Curvature) -> tuple[Array, Array]:
         """Return the diagonal with the initial model's other keys, and with what has left the block."""

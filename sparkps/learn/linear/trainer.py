@@ -100,7 +100,7 @@ class LinearTrainer:
             bounds = self._id_bounds(rows.examples) | bounds
             plan = self._planner.plan(worker, rows, so_far, in_rows)
             problem = plan.problem
-            sample = curvature_sums.choose_block(worker, rows.examples, problem, so_far.old, so_far.decay)
+            sample = curvature_sums.choose_block(worker, rows.examples, problem, self.solver, so_far.old, so_far.decay)
             own_batches = _batches_of(worker, rows.examples, problem)
             held_out = []
             if rows.examples.held_out:
@@ -254,7 +254,7 @@ class LinearTrainer:
         _, magnitudes, centres, _, _, unread = plan.coordinates
         no_values = np.empty((0, problem.model_spec.columns))
         new = Curvature(NO_VALUES.keys, no_values, block, plan.seen, centres, magnitudes, unread)
-        return Total.of(new, so_far.old, so_far.units(problem), so_far.decay)
+        return Total.of(new, so_far.old, so_far.units(problem), so_far.decay, sample.fraction, so_far.stats.rows)
 
     def _write_parts(self, worker: Worker, plan: SolverPlan, total: Total | None) -> LinearScorer | None:
         """Have the shards write the model as part files. In worker 0, return the scorer that reads them."""

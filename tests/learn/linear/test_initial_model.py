@@ -98,6 +98,18 @@ def test_the_very_same_rows_count_once_so_a_fit_can_go_on_or_take_another_penalt
     assert model.scorer.curvature.seen.rows == 4000
 
 
+def test_a_fit_of_few_epochs_estimates_the_curvature_from_some_of_its_rows(monkeypatch):
+    rows = clicks(30_000, 0)
+    x, y = rows.drop(columns="label"), rows["label"].to_numpy()
+    estimator = LogisticRegression(solver="adagrad", maxIter=1, regParam=0.0)
+    exact = fit(estimator, x, y)[0].scorer.curvature
+    monkeypatch.setattr(curvature_sums, "_FEW_ROWS", 0)
+    rough = fit(estimator, x, y)[0].scorer.curvature
+    estimated, measured = (own.values + own.block.diagonals(own.keys) for own in (rough, exact))
+    assert 0.05 < np.median(np.abs(np.log(estimated / measured))) < 0.6
+    assert estimated.sum() == pytest.approx(measured.sum(), rel=0.05)
+
+
 def test_the_block_of_a_sample_holds_correlated_columns(monkeypatch):
     monkeypatch.setattr(curvature_sums, "_PRODUCTS", 20_000)
     x, _, _ = problem(20_000)
