@@ -93,6 +93,13 @@ class Continuation(NamedTuple):
             return None
         return self.old.seen if self.stats.rows <= _MORE_ROWS * self.old.seen.chosen_from else None
 
+    @property
+    def chooses_trust(self) -> bool:
+        """Whether to choose the trust in coefficients without a curvature: at first, and again from many more rows."""
+        if self.old is None or not self.decay:
+            return self.decay > 0
+        return self.old.seen.assumed > 0 and self.stats.rows > _MORE_ROWS * self.old.seen.rows
+
     def excess(self, strength: float | None) -> float:
         """Return the old rows' chosen penalty as a multiple of this one, if it is the stronger, or else 1."""
         if self.old is None or not (strength and self.old.seen.strength):
@@ -133,7 +140,7 @@ class Continuation(NamedTuple):
         conversion = self.decay / (self.units(problem) * problem.weight)
         if self.old is None:
             no_block = Block(NO_VALUES.keys, NO_VALUES.values, np.empty((spec.outputs, 0, 0)))
-            return Remembered(conversion, no_block, absent, share=1.0)
+            return Remembered(conversion, no_block, absent, share)
         keys = np.intersect1d(self.old.block.keys, present)
         block = self.old.block.at_keys(keys[np.where(keys == INTERCEPT, spec.fit_intercept, spec.fit_linear)])
         block = block._replace(matrices=block.matrices * conversion[0])

@@ -126,7 +126,11 @@ def measure(
             worker.remember(**{"curvature steps": step + 1})
             worker.clock()
     matrices = worker.all_reduce(block.matrices + block.matrices.swapaxes(1, 2))
-    return block._replace(matrices=_with_diagonal(matrices, worker.all_reduce(diagonal).T / sample.fraction))
+    matrices = _with_diagonal(matrices, worker.all_reduce(diagonal).T / sample.fraction)
+    if problem.remembered and not len(problem.remembered.block.keys):  # Only the block can keep the intercept's.
+        (intercept,) = block.indices_of(np.array([INTERCEPT]))
+        matrices[:, intercept, intercept] += remembering.assumed_curvature(problem, np.array(problem.weight))
+    return block._replace(matrices=matrices)
 
 
 def _loss_factor(worker: Worker, problem: Problem) -> float:

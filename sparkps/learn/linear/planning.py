@@ -33,6 +33,8 @@ from sparkps.learn.linear.scaling import NO_VALUES
 from sparkps.learn.linear.scorer import LinearScorer
 from sparkps.learn.linear.solver import Solver
 
+_ROWS_TO_CHOOSE = 1000  # a penalty for an initial model that has none
+_USUAL_STRENGTH = 3.0
 _LEAST_SPREAD = 1e-5  # of an amount's mean
 
 
@@ -99,7 +101,7 @@ class Planner(NamedTuple):
             prior = agree_on_prior(worker, rows.examples, objective.factors.prior, so_far.old, so_far.decay)
             problem = problem._replace(prior=prior)
         seen = so_far.seen(problem)
-        strength, noise, start = self._findings(worker, rows, labels, problem, so_far.chosen)
+        strength, noise, start = self._findings(worker, rows, labels, problem, self._given_choice(so_far, seen))
         if strength is not None and problem.prior:
             problem = problem._replace(prior=problem.prior.with_noise(noise)._replace(linear=strength))
         elif strength is not None:
@@ -109,6 +111,13 @@ class Planner(NamedTuple):
         if strength is not None and not so_far.chosen:
             seen = seen._replace(strength=strength, noise=noise, chosen_from=so_far.stats.rows)
         return self._with_start(SolverPlan(rows.coordinates, problem, reg_param, seen), start, rows.far_keys)
+
+    def _given_choice(self, so_far: Continuation, seen: RowsSeen) -> RowsSeen | None:
+        """Return what has the penalty that needn't be chosen. A few rows would choose one that spoils their start."""
+        has_choice = so_far.old is not None and so_far.old.seen.strength is not None
+        if self.initial and so_far.decay and not has_choice and so_far.stats.rows < _ROWS_TO_CHOOSE:
+            return seen._replace(strength=_USUAL_STRENGTH)
+        return so_far.chosen
 
     def _remembering(
         self, worker: Worker, rows: Conditioned, so_far: Continuation, plan: SolverPlan, present: Array, absent: Array
@@ -123,7 +132,7 @@ class Planner(NamedTuple):
             share = 1 - so_far.decay * so_far.excess(plan.seen.strength)
         remembered = so_far.remembered(problem, present, absent, share)
         plan = plan._replace(problem=problem._replace(remembered=remembered))
-        if so_far.old is not None or not so_far.decay:
+        if not so_far.chooses_trust:
             return plan
 
         def choose(sample: PilotSample) -> float:

@@ -54,9 +54,9 @@ def terms_of(problem: Problem, keys: Array, moments: Array, saved: Array) -> Ter
     in_block = np.zeros(precision.shape)
     in_block[:, : spec.outputs] = old.block.diagonals(keys)
     if old.assumed:
-        is_assumed = is_known & ~(precision + in_block).any(axis=1)
-        curvature = (1 + spec.loss.greatest_curvature * moments[:, WEIGHT]) * usual_values(moments) ** 2
-        precision += np.where(is_assumed, old.assumed * curvature / problem.weight, 0)[:, None]
+        is_assumed = (is_known | (keys == INTERCEPT)) & ~(precision + in_block).any(axis=1)
+        curvature = assumed_curvature(problem, moments[:, WEIGHT]) * usual_values(moments) ** 2
+        precision += np.where(is_assumed, curvature / problem.weight, 0)[:, None]
     squared_scales = problem.scales(keys, moments)[:, None] ** 2
     precision /= squared_scales
     in_block /= squared_scales
@@ -76,6 +76,12 @@ def terms_of(problem: Problem, keys: Array, moments: Array, saved: Array) -> Ter
     absent = np.isin(keys, np.append(old.absent, INTERCEPT))  # None of these has a penalty.
     ridge[absent] = 0
     return Terms(np.where(absent, 0, l1), ridge, precision, ridge + precision + in_block)
+
+
+def assumed_curvature(problem: Problem, weights: Array) -> Array:
+    """Return the curvature that is assumed for keys of the value 1, whose new rows have these weights."""
+    assert problem.remembered is not None
+    return problem.remembered.assumed * (1 + problem.model_spec.loss.greatest_curvature * weights)
 
 
 def _released(precision: Array, excess: Array, whole: Array, is_in_block: Array) -> Array:

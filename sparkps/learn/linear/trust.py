@@ -10,6 +10,8 @@ from sparkps.learn.linear.problem import Problem
 from sparkps.learn.linear.scorer import LinearScorer
 
 _CHOICES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.0)  # the old rows, as a multiple of the new
+_CHANCE = 3.0  # A gain of up to so much log likelihood may be chance.
+_FEWEST_ROWS = 50  # that can show a model to be wrong
 _FOLDS = 5
 _HELD_OUT = 5000  # rows, beyond which no further fold is needed
 _ITERATIONS = 30
@@ -17,20 +19,23 @@ _TOLERANCE = 1e-4
 
 
 def choose(problem: Problem, initial: LinearScorer, sample: PilotSample) -> float:
-    """Return the `assumed` whose held-out loss is least. Trust falls from the greatest for as long as that gains."""
+    """Return the greatest `assumed` whose held-out loss is about the least. It falls for as long as that gains."""
     batch = sample.batch
+    if batch.rows.size < _FEWEST_ROWS:
+        return _CHOICES[0]
     folds = (sample.draws >> np.uint64(16)).astype(np.int64) % _FOLDS
     count = min(_FOLDS, math.ceil(_FOLDS * _HELD_OUT / len(folds)))
     masks = [mask for mask in (folds == fold for fold in range(count)) if mask.any() and not mask.all()]
-    best = _CHOICES[0]
-    least = math.inf
+    losses: dict[float, float] = {}
     for assumed in _CHOICES:
         loss = math.fsum(_held_out_loss(problem, initial, batch, mask, assumed) for mask in masks)
-        if not loss < least:
+        if not loss < min(losses.values(), default=math.inf):
             break
-        best = assumed
-        least = loss
-    return best
+        losses[assumed] = loss
+    least = min(losses.values(), default=0.0)
+    weight = sum(float(batch.weights[mask].sum()) for mask in masks)
+    noise = 1.0 if problem.model_spec.loss.classifies else 2 * least / weight
+    return max((assumed for assumed, loss in losses.items() if loss <= least + _CHANCE * noise), default=_CHOICES[0])
 
 
 def _held_out_loss(

@@ -207,6 +207,12 @@ def test_a_model_for_serving_is_trusted_as_far_as_the_new_rows_bear_it_out():
     good, wrong = (fit(estimator, x[:20_000], labels)[0].for_serving() for labels in (y[:20_000], 1 - y[:20_000]))
     assert "curvature" not in good.to_data().tables
     assert loss(continued(estimator, good, *today), *unseen) < 1.001 * loss(good, *unseen)
+    model = good
+    for few in (slice(1), slice(1, 2), slice(2, 5), slice(5, 35)):
+        model = continued(estimator, model, today[0][few], today[1][few])
+        assert loss(model, *unseen) < 1.005 * loss(good, *unseen)
+    model = continued(estimator, continued(estimator, wrong, x[:1], y[:1]), *today)
+    assert loss(model, *unseen) < 0.8 * loss(wrong, *unseen)
     assert loss(continued(LogisticRegression(decay=0), good, *today), *unseen) > 1.01 * loss(good, *unseen)
     assert loss(continued(estimator, wrong, *today), *unseen) < 1.02 * loss(fit(estimator, *today)[0], *unseen)
 
