@@ -59,6 +59,8 @@ class InitialModel:
             old = OldRows(seen.times(self.decay, weight_unit).at_keys(keys).in_coordinates(coordinates), anchors)
         if seen is None or are_added.any():
             point = fit.valid_start(anchors)
+            if fit.is_contradicted(point):  # The old rows fitted, so they didn't have such residuals.
+                point = point._replace(sums=point.sums._replace(labels=0.0, squares=0.0, pearson=point.deviance))
             counts = np.outer(fit.own_counts, np.ones(COUNTS))
             new = record_of(point, fit.measure(point), keys, coordinates, counts, weight_unit)
             if seen is None:

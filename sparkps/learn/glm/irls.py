@@ -37,6 +37,7 @@ _OVERSHOOT = 0.5  # of the objective's slope along a step, with which it may ris
 _FLAT = 1e-7  # of the first deviance; an iteration that gains less is no progress
 _PERFECT = 1e-3  # of the first deviance; a binomial fit that leaves less has separated all rows
 _RUNAWAY_STEPS = (3, 10)  # without progress, in which rows fade: so many show separation, and so many end the fit
+_CONTRADICTED = 1e3  # Pearson's statistic is about the deviance, unless the model all but rules out some label.
 _NAMED_KEYS = 3
 _CONSTANT = 1e-12  # a variance below this fraction of the mean square is rounding
 _PRIOR_ITERATIONS = 6  # The first so many estimate the priors of shrunk levels anew.
@@ -100,9 +101,11 @@ class IRLS:
     def valid_start(self, anchors: Array) -> Point:
         """Return the point of an initial model, or if that gives a row an invalid mean, one that doesn't."""
         point = self._evaluate(anchors)
-        if point.deviance < math.inf:
-            return point
-        return self._evaluate(np.where(self._rows.counts > 0, self._start().values, anchors))
+        return point if point.deviance < math.inf else self._fresh_start(anchors)
+
+    def is_contradicted(self, point: Point) -> bool:
+        """Say whether a row contradicts a mean at the edge of its range, as a model has them after separation."""
+        return self._problem.family.has_edge and point.sums.pearson > _CONTRADICTED * point.whole_deviance
 
     def measure(self, point: Point) -> Measured:
         """Return the curvature at a point."""
@@ -155,6 +158,8 @@ class IRLS:
             point = self._evaluate(np.array(progress.values))
         else:
             point = self.valid_start(self._old.anchors) if self._old else self._start()
+            if self._old and self.is_contradicted(point):  # Next to no curvature gives a step beyond all halving.
+                point = self._fresh_start(self._old.anchors)
             progress = Progress(point.values, np.empty(0), [], [], [], 1.0)
         while not progress.has_ended and len(progress.losses) < iterations:
             before = progress.best if len(progress.best) else progress.values
@@ -176,6 +181,10 @@ class IRLS:
     def _moments(self, weights: SpillList[Array]) -> Array:
         moments = deviance.moments(self._rows, weights)
         return moments + self._old.moments if self._old else moments
+
+    def _fresh_start(self, anchors: Array) -> Point:
+        """Return the point of `_start`, but with an initial model's coefficients for the keys that no row has."""
+        return self._evaluate(np.where(self._rows.counts > 0, self._start().values, anchors))
 
     def _start(self) -> Point:
         """Return the best constant model. Where its means are invalid, return the model nearest to valid margins."""

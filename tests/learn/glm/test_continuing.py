@@ -185,3 +185,14 @@ def test_another_kind_of_model_is_refused(params, message):
     x, y, _, _ = rows_for({"family": "gaussian"}, 50)
     with pytest.raises(ps.ArgumentError, match=message):
         continued(GLM(**params), fit(GLM(), x, y)[0], x, y)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("keeps_record", [True, False])
+def test_a_model_whose_rows_had_no_event_learns_from_the_first_events(family, keeps_record):
+    table = pd.DataFrame({"x": np.arange(400) % 2})
+    labels = np.arange(400) % 8 < 3  # for half the rows with an x of 0, and a quarter of the others
+    estimator = GLM(family=family)
+    first, _ = fit(estimator, table[:20], np.zeros(20))
+    second = continued(estimator, first if keeps_record else first.for_serving(), table, labels)
+    np.testing.assert_allclose(second.predict(table[:2]), [0.5, 0.25], atol=1e-4)
