@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -218,7 +218,8 @@ def _check_arguments(stream: DataFrame, path: object, trigger: object, limits: L
 def _declared_classes(declared: Sequence[Any], spec: LabelSpec) -> tuple[Any, ...]:
     """Return the classes that the user has listed, as a model holds them."""
     require(spec.max_classes, "classes is for classifiers")
-    values = {value.item() if isinstance(value, np.generic) else value for value in np.array(declared, object).flat}
+    listed = np.array(list(declared) if isinstance(declared, Set) else declared, object)
+    values = {value.item() if isinstance(value, np.generic) else value for value in listed.flat}
     are_strings = {isinstance(value, str) for value in values}
     is_list = len(are_strings) == 1 and 2 <= len(values) <= spec.max_classes
     require(is_list, f"classes must list from 2 to {spec.max_classes} strings or numbers, not {declared!r}")

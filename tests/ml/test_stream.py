@@ -87,6 +87,7 @@ def test_a_running_stream_has_its_folder_to_itself(spark, tmp_path):
         ({}, {"trigger": {"continuous": "1 second"}}, "trigger must be a dict with one of processingTime"),
         ({}, {"maxKeys": 10}, "maxKeys must be a whole number of at least 1000"),
         ({}, {"classes": [1]}, "classes must list from 2 to 2 strings or numbers"),
+        ({}, {"classes": {1, 2, 3}}, "classes must list from 2 to 2 strings or numbers"),
         ({"validationIndicatorCol": "held"}, {}, "takes no validationIndicatorCol"),
         ({"consistency": "asp"}, {}, "needs consistency='bsp'"),
         ({"classWeight": "balanced"}, {}, "would differ from batch to batch"),
