@@ -1,6 +1,6 @@
 """The model that a fit continues from: matching it to the fit, and bringing its rows into the solver's terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,16 @@ class InitialModel:
         """The keys that it has a coefficient or a record for, in ascending order."""
         seen = self.scorer.seen
         return self.scorer.keys if seen is None else np.union1d(self.scorer.keys, seen.by_key.keys)
+
+    def beside(self, digest: int) -> "InitialModel":
+        """Return the model for a fit whose rows have this digest. If those are its own, they count only once."""
+        seen = self.scorer.seen
+        return replace(self, decay=0.0) if seen is not None and seen.totals.digest == digest else self
+
+    @property
+    def digest(self) -> int:
+        """That of its rows, if they still count, or else 0."""
+        return self.scorer.seen.totals.digest if self.scorer.seen is not None and self.decay else 0
 
     def counts(self, keys: Array, new: Array, fields: slice) -> Array:
         """Return some `COUNTS` of its rows, for the keys and then for all rows. `new` has those of the new rows."""

@@ -42,6 +42,7 @@ class Totals(NamedTuple):
     label_mean: float  # of the working labels
     label_deviation: float
     counts: list[float]
+    digest: int = 0  # of the rows, as `LabeledRows` has it
 
 
 class ByKeys(NamedTuple):

@@ -101,6 +101,10 @@ class GLMTrainer:
             seed=seed_of(self.seed) >> 1,
             batch_count=lambda rows, workers: 1,
         )
+        trainer: GLMTrainer = replace(self, initial=self.initial and self.initial.beside(examples.digest))
+        return trainer._fit(worker, examples)
+
+    def _fit(self, worker: Worker, examples: LabeledRows) -> tuple[pa.Table, _Result | None]:
         with worker.phase("prepare"):
             stats = examples.stats
             metric = metric_for(self.stopping.metric, stats) if self.stopping.metric else None
@@ -138,6 +142,8 @@ class GLMTrainer:
         if final:
             with np.errstate(over="ignore", invalid="ignore"):
                 seen = record_of(*final, keys, conditioned.coordinates, counts, stats.mean_weight)
+            digest = (examples.digest + (self.initial.digest if self.initial else 0)) % reading.DIGESTS
+            seen = seen._replace(totals=seen.totals._replace(digest=digest))
             scorer.seen = seen if seen.is_finite else None
         findings = _findings(progress, treatment, keys, stats.mean_weight)._replace(is_continued=bool(self.initial))
         curves = self._curves(progress) | {FINDINGS: findings}

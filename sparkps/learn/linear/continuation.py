@@ -16,9 +16,12 @@ from sparkps.learn.linear.gradients import ModelSpec
 from sparkps.learn.linear.prior import Prior
 from sparkps.learn.linear.problem import Problem, Remembered
 from sparkps.learn.linear.reading import DIGESTS, LabeledRows, LabelStats
-from sparkps.learn.linear.scaling import NO_VALUES
+from sparkps.learn.linear.scaling import NO_VALUES, ByKey, Ranges
+from sparkps.learn.linear.scorer import LinearScorer
 
 _MORE_ROWS = 2  # times those that a penalty was chosen from, which are reason to choose it again
+_WIDER = 10.0  # times its old spread, beyond which a number has outgrown what was learned of it
+_SURE = 4.0  # standard errors
 FORGET = "keep that Param as it was, or continue from model.forServing(), which doesn't stand for its rows"
 
 
@@ -133,6 +136,20 @@ class Continuation(NamedTuple):
         ratio = problem.label_unit / seen.label_unit
         of_loss = math.prod([ratio] * spec.loss.label_power) * self.stats.mean_weight / seen.weight_unit
         return np.array([of_loss / ratio / ratio] * spec.outputs + [of_loss / ratio] * spec.factors)
+
+    def outgrown(self, problem: Problem, ranges: Ranges, first: LinearScorer) -> ByKey:
+        """Return the numbers that now range far wider than in the old rows, with 1 where their slopes are beyond doubt.
+
+        What chance has given such a number now swamps the margins, and a stochastic solver's short steps can't undo it.
+        """
+        if self.old is None:
+            return NO_VALUES
+        keys = ranges.centres.keys
+        curvatures = self.old.block.diagonals(np.append(keys, INTERCEPT)).max(axis=1) / self.units(problem)[0]
+        is_outgrown = ranges.spread[: len(keys)] ** 2 * curvatures[-1] > _WIDER**2 * curvatures[:-1]
+        slopes = np.abs(first.rows_of(keys)[:, : first.outputs]).max(axis=1) / problem.label_unit
+        is_sure = slopes * np.sqrt(curvatures[:-1]) > _SURE
+        return ByKey(keys, is_sure.astype(np.float64)).where(is_outgrown & (curvatures[:-1] > 0))
 
     def remembered(self, problem: Problem, present: Array, absent: Array, share: float) -> Remembered:
         """Return what the solver needs of the old rows. A known key pays so great a `share` of the penalty again."""

@@ -131,6 +131,8 @@ class Planner(NamedTuple):
         if self.objective.reg_param is None:  # A chosen penalty doesn't grow with the rows, but it decays.
             share = 1 - so_far.decay * so_far.excess(plan.seen.strength)
         remembered = so_far.remembered(problem, present, absent, share)
+        if not self.solver.exact and (first := self.finishing(plan).first_model(NO_VALUES.keys)):
+            remembered = remembered._replace(outgrown=so_far.outgrown(problem, rows.ranges, first))
         plan = plan._replace(problem=problem._replace(remembered=remembered))
         if not so_far.chooses_trust:
             return plan

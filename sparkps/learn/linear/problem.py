@@ -64,6 +64,7 @@ class Remembered(NamedTuple):
     assumed: float = 0.0
     weight: float = 0.0  # of the old rows
     of_a_row: float = 1.0  # the mean curvature of their losses
+    outgrown: ByKey = NO_VALUES  # numbers whose factors start afresh, each with the part of its slope that it starts at
 
 
 class Problem(NamedTuple):
@@ -187,6 +188,9 @@ class Problem(NamedTuple):
     def start(self, initial: LinearScorer, keys: Array, moments: Array) -> Array:
         """Return what that model adds to the table's first values. A key that has factors there gets no random ones."""
         values = self.anchors(initial, keys, moments)
+        if self.remembered and len((outgrown := self.remembered.outgrown).keys):
+            values[:, : self.model_spec.outputs] *= outgrown.at(keys, 1.0)[:, None]
+            values[np.isin(keys, outgrown.keys), self.model_spec.outputs :] = 0
         if self.first_factors is not None and self.remembered:
             first = np.empty(values.shape)
             self.first_factors.fill(first, keys, COEFFICIENTS)

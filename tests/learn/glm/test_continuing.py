@@ -62,6 +62,13 @@ def test_a_level_that_the_new_rows_lack_keeps_its_coefficient():
     assert [new["shop", shop] == old["shop", shop] for shop in "12345"] == [True] * 4 + [False]
 
 
+def test_the_very_same_rows_count_once():
+    table, labels = shops(200)
+    first = fit(GLM(), table, labels)[0]
+    assert coefficients(continued(GLM(), first, table, labels)) == pytest.approx(coefficients(first), abs=0.01)
+    assert continued(GLM(), first, table, labels).scorer.seen.totals.counts[0] == 200
+
+
 def test_decay_is_a_weight_on_the_old_rows():
     x, y, _, _ = rows_for({"family": "gaussian"}, 300)
     y[200:] += x[200:, 0]

@@ -110,6 +110,16 @@ def test_a_fit_of_few_epochs_estimates_the_curvature_from_some_of_its_rows(monke
     assert estimated.sum() == pytest.approx(measured.sum(), rel=0.05)
 
 
+@pytest.mark.parametrize("name", ["adagrad lasso", "factors"])
+def test_a_clock_that_leaps_far_beyond_its_old_range_spoils_nothing(name):
+    estimator, y = FITS[name]
+    estimator = estimator.copy().setParams(**({"elasticNetParam": 0.0} if "lasso" in name else {}))
+    table = TABLE.assign(clock=np.random.default_rng(1).uniform(0, 10, 4000) + 36_000 * (np.arange(4000) >= 3000))
+    first, model = chain(estimator, table, y, [3000])
+    expected = first.margins(table.assign(clock=5.0))
+    assert np.abs(model.margins(table) - expected).mean() < 0.25 * expected.std()
+
+
 def test_the_block_of_a_sample_holds_correlated_columns(monkeypatch):
     monkeypatch.setattr(curvature_sums, "_PRODUCTS", 20_000)
     x, _, _ = problem(20_000)
