@@ -207,7 +207,8 @@ def _with_diagonal(matrices: Array, diagonals: Array) -> Array:
     sampled = np.diagonal(matrices, axis1=1, axis2=2)
     factors = np.sqrt(np.divide(diagonals, sampled, out=np.zeros(diagonals.shape), where=sampled > 0))
     scaled = matrices * factors[:, :, None] * factors[:, None, :]
-    np.einsum("oii->oi", scaled)[:] = diagonals
+    own = np.arange(diagonals.shape[1])
+    scaled[:, own, own] = diagonals
     return scaled
 
 

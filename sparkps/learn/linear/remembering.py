@@ -166,7 +166,9 @@ class OldRows:
         terms = terms_of(problem, keys, moments, recalled(self._initial, keys))
         if self._has_block and self._block is None:
             self._block = BlockTerm.of(problem, keys, moments, self._initial, 1 / self._count)
-        own = (problem.weight * own_weights / np.maximum(moments[:, WEIGHT], 1e-300))[:, None]
+        shares = np.full(len(keys), 1 / self._count)  # for those of the block's keys that no row has
+        np.divide(own_weights, moments[:, WEIGHT], out=shares, where=moments[:, WEIGHT] > 0)
+        own = problem.weight * shares[:, None]
         usual = (problem.weight / np.clip(moments[:, WEIGHT], 1, self._count))[:, None]
         shortening = 1 / (1 + self._rate * usual * terms.stiffness)
         shortening[np.isin(keys, problem.remembered.absent)] = 0

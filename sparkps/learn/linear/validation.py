@@ -182,6 +182,8 @@ class TableRounds:
         keys = validation.keys
         moments = validation.moments()
         self._trained = moments[:, WEIGHT] > 0  # Pulling any other key would add it to the model.
+        if problem.remembered:
+            self._trained |= np.isin(keys, problem.remembered.block.keys)
         self._keys = keys[self._trained]
         self._scales = problem.scales(keys, moments)[:, None]
         self._start = (
