@@ -27,7 +27,7 @@ test-all: test
 # The tests that use Spark, on the oldest supported stack, in an environment of its own.
 OLDEST := $(VENV)-oldest
 # These check examples and arithmetic, through calls of Spark that other tests make too.
-ANY_STACK := docs ml/test_help.py ml/test_drop_in.py ml/test_mllib_parity.py ml/test_feature_columns.py ml/every_estimator/test_partitioning.py
+ANY_STACK := docs ml/test_help.py ml/test_drop_in.py ml/test_mllib_parity.py ml/test_feature_columns.py ml/test_tree_and_glm_warm_starts.py ml/every_estimator/test_partitioning.py
 test-oldest: java $(OLDEST)/quick-java/classes
 	PATH="$(abspath $(OLDEST))/bin:$$PATH" $(OLDEST)/bin/pytest $(LANES) -m "oldest or spark and not cluster" $(ANY_STACK:%=--ignore=tests/%) $(ARGS)
 
