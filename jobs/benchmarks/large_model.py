@@ -24,7 +24,8 @@ import sparkps.ml
 from sparkps.ml import FMClassifier, Word2Vec
 
 COLUMNS = 16
-FACTORS = 126  # With its key and its linear coefficient, a row of the model has 1,024 bytes.
+FACTORS = 126
+ROW_BYTES = 8 + 12 * (FACTORS + 1)  # a key, and each coefficient with its curvature
 WORDS = 16  # in a sentence
 VECTOR = 1000  # values in a word's vector
 SCORED = 100_000  # rows, at most
@@ -32,7 +33,7 @@ SCORED = 100_000  # rows, at most
 
 def factors(spark: SparkSession, size: float) -> tuple[Any, DataFrame]:
     """Every row has strings of its own, so that only the right coefficients can give back its random label."""
-    rows = spark.range(math.ceil(size / (8 * (FACTORS + 2)) / COLUMNS), numPartitions=2)
+    rows = spark.range(math.ceil(size / ROW_BYTES / COLUMNS), numPartitions=2)
     strings = {f"c{i}": F.col("id").cast("string") for i in range(COLUMNS)}
     strings["day"] = (F.col("id") % 7).cast("string")  # A fit is refused if no column's values repeat.
     # The default prior would find that these strings predict nothing, and keep the model from memorizing them.
