@@ -1,7 +1,10 @@
+import pytest
+
 import sparkps as ps
 from tests.support.guides import run_examples
 
 
+@pytest.mark.slow
 def test_the_examples_run_and_each_day_counts_once(spark, tmp_path):
     paths = {name: tmp_path / name for name in ("clicks-model", "clicks-served")}
     names = run_examples("docs/retraining.md", spark, paths)

@@ -11,6 +11,8 @@ import sparkps as ps
 from sparkps.ml import FMRegressor, LinearRegression, LogisticRegression
 from tests.support.saved_models import LINEAR, TABLE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rows(spark):

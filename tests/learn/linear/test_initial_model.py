@@ -56,6 +56,7 @@ def chain(estimator, x, y, cuts, folder=None, **options):
     return first, model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [LogisticRegression(), LogisticRegression(solver="adagrad", batchSize=500), FMClassifier(batchSize=500)],
