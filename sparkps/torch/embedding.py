@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from sparkps.client.store import Store
 from sparkps.client.table import KeyedTable
 from sparkps.errors import require, require_count
 from sparkps.jit import Array
-from sparkps.store.codec import Codec
 from sparkps.store.init import Initializer, Normal
 from sparkps.store.optim import Optimizer
 from sparkps.torch.internals import gradient_hooks
@@ -197,38 +195,3 @@ def _seeded(init: Any) -> Any:
 def embeddings_of(module: nn.Module) -> dict[str, Embedding]:
     """Return a module's `Embedding` layers by their paths."""
     return {path: layer for path, layer in module.named_modules() if isinstance(layer, Embedding)}
-
-
-def table_for(layer: Embedding, store: Store, path: str, optimizer: Optimizer, codec: Codec | None) -> KeyedTable:
-    """Return a table of the store that has a layer's rows. It is a new one, unless a frozen layer has one there."""
-    current = layer.table if layer.table is not None and store.holds(layer.table) else None
-    if current is not None and not layer.stand_in.requires_grad:
-        return current
-    name = _unused_name(store, f"embedding/{path}")
-    table = store.keyed(
-        name,
-        layer.dim,
-        init=layer.init,
-        optimizer=layer.optimizer or optimizer,
-        codec=codec,
-        admit_after=layer.admit_after,
-        max_age=layer.max_age,
-    )
-    if current is not None:
-        table.copy_from(current)
-        return table
-    keys, rows = layer.items()
-    if len(keys):  # A push to the table itself would count as a gradient.
-        start = store.keyed(f"{name}/start", layer.dim)
-        start.push(rows, keys)
-        table.copy_from(start)
-        store.drop(start.name)
-    return table
-
-
-def _unused_name(store: Store, prefix: str) -> str:
-    taken = store.table_names()
-    number = 0
-    while f"{prefix}/{number}" in taken:
-        number += 1
-    return f"{prefix}/{number}"

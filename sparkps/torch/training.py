@@ -12,15 +12,14 @@ from sparkps.client.table import KeyedTable
 from sparkps.errors import require
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.trainable import Arrays
-from sparkps.spark.cluster.sessions import is_frame
 from sparkps.store.optim import Adam, Optimizer
 from sparkps.torch.copying import copy_with
-from sparkps.torch.embedding import embeddings_of, table_for
+from sparkps.torch.embedding import embeddings_of
+from sparkps.torch.embedding_tables import table_for
+from sparkps.torch.inputs import training_inputs
 from sparkps.torch.learner import ModuleSpec
-from sparkps.torch.losses import takes_values
 from sparkps.torch.state import hooks_of, register_hooks, set_untrained, trained_parameters, untrained_tensors
-from sparkps.torch.tensors import as_numpy, input_types_of
-from sparkps.training.encodings import encodings_of, reading_of
+from sparkps.torch.tensors import as_numpy
 from sparkps.training.fitting import TrainResult, fit
 
 _DEFAULTS: Mapping[str, Any] = training.train.__kwdefaults__ or {}
@@ -33,6 +32,7 @@ def train(
     *,
     evaluate: Callable[..., Mapping[str, Any]] | None = None,
     optimizer: Optimizer | None = None,
+    weight: str | None = None,
     **options: Any,
 ) -> TrainResult:
     """Train a copy of a module to minimize `loss(model(features), labels)`.
@@ -51,6 +51,7 @@ def train(
         evaluate: A function of `(module, features, labels)` that gets all rows of `validation` as tensors after each
             epoch, and returns numbers by name. By default validation reports the mean loss.
         optimizer: One of `ps.optim`, since the shards run it. By default it is `ps.optim.Adam()`.
+        weight: A column with each row's weight in the loss.
         **options: The other keywords of `ps.train`, apart from `sparse`: such as `features`, `label`, `epochs`,
             `batch_size`, `validation`, `early_stopping` and `num_workers`. With `store`, the rows of
             `sparkps.torch.Embedding` layers stay in that store. `reduce` is "sum" by default if `loss` is a module
@@ -79,14 +80,10 @@ def train(
     require(not unknown, f"unknown options {unknown}; see help(ps.train) for those there are, apart from sparse")
     if getattr(loss, "reduction", None) == "sum":  # The sum over the joined batches is the sum of the workers' sums.
         options.setdefault("reduce", "sum")
-    options = {**_DEFAULTS, **options, "optimizer": Adam() if optimizer is None else optimizer}
+    options = {**_DEFAULTS, **options, "optimizer": Adam() if optimizer is None else optimizer, "weight": weight}
     require(evaluate is None or options["validation"] is not None, "evaluate needs validation rows")
     with torch.random.fork_rng(devices=[]):  # Workers that are threads seed this process's stream.
-        result = fit("torch.train", _ModuleModel(model, loss, evaluate, options), df, options)
-    if is_frame(df):
-        vars(result.model)["_sparkps_encodings"] = encodings_of(df, options["features"])  # for `transform`
-        vars(result.model)["_sparkps_reading"] = reading_of(df, options)
-    return result
+        return fit("torch.train", _ModuleModel(model, loss, evaluate, df, options), df, options)
 
 
 def _check_arguments(model: nn.Module, loss: object, evaluate: object) -> None:
@@ -119,7 +116,7 @@ def _require_trainable(module: nn.Module, loss: object) -> None:
 class _ModuleModel:
     """A copy of the user's module, as the loop's `Trainable`."""
 
-    def __init__(self, module: nn.Module, loss: Any, evaluate: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, module: nn.Module, loss: Any, evaluate: Any, rows: Any, options: Mapping[str, Any]) -> None:
         _require_trainable(module, loss)
         self._store_stays_open = options["store"] is not None
         self._optimizer = options["optimizer"]
@@ -130,7 +127,7 @@ class _ModuleModel:
         self._module, companions = copy_with(module, [loss, evaluate, hooks_of(module)], rows=False)
         self._loss, self._evaluate, self._hooks = companions
         self._module.cpu()
-        self.input_types = input_types_of(module, integer_labels=not takes_values(loss))
+        self.input_types = training_inputs(self._module, loss, rows, options)
         self.parameters = {name: as_numpy(values) for name, values in trained_parameters(self._module).items()}
         self.buffer_shapes = {name: tuple(each.shape) for name, each in untrained_tensors(self._module).items()}
 

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from sparkps.errors import UnreachableError, require, require_count
-from sparkps.learn.data.marks import Marks
 from sparkps.learn.loop.columns import POSITION
 from sparkps.learn.loop.examples import split_among_workers
 from sparkps.learn.loop.plan import Plan
@@ -27,7 +26,7 @@ from sparkps.spark.parameter_store import ParameterStore
 from sparkps.spark.run.result_limits import check_returnable
 from sparkps.spark.run.sizing import PlacementOptions
 from sparkps.store.clock import BSP
-from sparkps.training.preparing import TrainingData, prepared
+from sparkps.training.preparing import TrainingData, marked, prepared
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def fit(name: str, model: Trainable, rows: Any, options: Mapping[str, Any]) -> T
     started = time.perf_counter_ns()
     plan = _plan_of(options)
     where = _placement_of(options)._replace(suits_workers=plan.lockstep and not model.has_keyed_tables)
-    data = TrainingData(rows, options["validation"], options["features"], options["label"], options["sparse"])
+    data = TrainingData.of(rows, options)
     require(data.validation is not None or not plan.early_stopping, "early_stopping needs validation rows to watch")
     spark = rows.sparkSession if is_frame(rows) else None
     if where.store:
@@ -69,9 +68,7 @@ def fit(name: str, model: Trainable, rows: Any, options: Mapping[str, Any]) -> T
     if spark is not None:
         check_returnable(spark, sum(values.nbytes for values in model.parameters.values()), "the model")
 
-    marks = Marks(options["categorical"], options["text"])
-    input_types = model.input_types._replace(hash_strings=options["hash_strings"], marks=marks)
-    with prepared(data, input_types) as (selected, inputs):
+    with prepared(data, marked(model.input_types, options)) as (selected, inputs):
         fitting = Fit(name, selected, where, options["checkpoint_dir"])
 
         def run(inputs: Inputs, mix: bool) -> tuple[RunRecord, Any]:

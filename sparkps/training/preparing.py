@@ -12,6 +12,7 @@ import numpy as np
 
 from sparkps.client.worker import Worker
 from sparkps.errors import DataError, require
+from sparkps.learn.data.marks import Marks
 from sparkps.learn.loop.columns import InputColumns
 from sparkps.learn.loop.examples import Examples, InputTypes, Loaded, Reading
 from sparkps.learn.loop.rounding import RoundingReport
@@ -35,6 +36,16 @@ class TrainingData(NamedTuple):
     features: Columns | Mapping[str, Columns]
     label: Columns | None
     sparse: bool
+
+    @staticmethod
+    def of(rows: Any, options: Mapping[str, Any]) -> TrainingData:
+        """Return the rows, with those of the options that concern them."""
+        return TrainingData(rows, options["validation"], options["features"], options["label"], options["sparse"])
+
+
+def marked(types: InputTypes, options: Mapping[str, Any]) -> InputTypes:
+    """Return a model's input types, with what the options say about strings, ids and prose."""
+    return types._replace(hash_strings=options["hash_strings"], marks=Marks(options["categorical"], options["text"]))
 
 
 @contextlib.contextmanager

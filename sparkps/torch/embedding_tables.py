@@ -1,0 +1,42 @@
+"""The tables in which a module's embedding layers are trained."""
+
+from sparkps.client.store import Store
+from sparkps.client.table import KeyedTable
+from sparkps.store.codec import Codec
+from sparkps.store.optim import Optimizer
+from sparkps.torch.embedding import Embedding
+
+
+def table_for(layer: Embedding, store: Store, path: str, optimizer: Optimizer, codec: Codec | None) -> KeyedTable:
+    """Return a table of the store that has a layer's rows. It is a new one, unless a frozen layer has one there."""
+    current = layer.table if layer.table is not None and store.holds(layer.table) else None
+    if current is not None and not layer.stand_in.requires_grad:
+        return current
+    name = _unused_name(store, f"embedding/{path}")
+    table = store.keyed(
+        name,
+        layer.dim,
+        init=layer.init,
+        optimizer=layer.optimizer or optimizer,
+        codec=codec,
+        admit_after=layer.admit_after,
+        max_age=layer.max_age,
+    )
+    if current is not None:
+        table.copy_from(current)
+        return table
+    keys, rows = layer.items()
+    if len(keys):  # A push to the table itself would count as a gradient.
+        start = store.keyed(f"{name}/start", layer.dim)
+        start.push(rows, keys)
+        table.copy_from(start)
+        store.drop(start.name)
+    return table
+
+
+def _unused_name(store: Store, prefix: str) -> str:
+    taken = store.table_names()
+    number = 0
+    while f"{prefix}/{number}" in taken:
+        number += 1
+    return f"{prefix}/{number}"
