@@ -1,7 +1,7 @@
 """Training and scoring PyTorch modules. It needs the extra: `pip install 'sparkps[torch]'`."""
 
-from sparkps.torch.embedding import Embedding
+from sparkps.torch.embedding import Embedding, EmbeddingBag
 from sparkps.torch.scoring import transform
 from sparkps.torch.training import train
 
-__all__ = ["Embedding", "train", "transform"]
+__all__ = ["Embedding", "EmbeddingBag", "train", "transform"]

@@ -1,7 +1,8 @@
-"""An embedding layer whose rows live in a keyed table."""
+"""Embedding layers whose rows live in a keyed table."""
 
 import copy
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,13 @@ from torch import nn
 from sparkps.client.table import KeyedTable
 from sparkps.errors import require, require_count
 from sparkps.jit import Array
+from sparkps.learn.data.bags import Bags
 from sparkps.store.init import Initializer, Normal
 from sparkps.store.optim import Optimizer
 from sparkps.torch.internals import gradient_hooks
 
 _VERSION = 1  # of the layer's entry in a `state_dict`
+_MODES = ("sum", "mean", "max")
 
 
 class _Held(NamedTuple):
@@ -41,6 +44,7 @@ class Embedding(nn.Module):
 
     Args:
         dim: The numbers in a row.
+        padding_idx: An id whose row is zeros, gets no gradient and is never stored. A negative one is that very id.
         init: One of `ps.init`, which gives each id its first row, also an id that training never saw. By default it is
             `ps.init.Normal()`. Unless it has a seed, `torch.manual_seed` decides the values.
         optimizer: One of `ps.optim`, for this layer's rows. By default it is the one that `train` is given.
@@ -55,10 +59,13 @@ class Embedding(nn.Module):
         torch.Size([2, 2, 8])
     """
 
+    padding_idx: int | None = None  # for saved modules that lack the attribute
+
     def __init__(
         self,
         dim: int,
         *,
+        padding_idx: int | None = None,
         init: Initializer | None = None,
         optimizer: Optimizer | None = None,
         admit_after: int = 1,
@@ -68,7 +75,11 @@ class Embedding(nn.Module):
         require_count("dim", dim)
         require(isinstance(init, Initializer | None), f"init must come from ps.init, not {init!r}")
         require(isinstance(optimizer, Optimizer | None), f"optimizer must come from ps.optim, not {optimizer!r}")
+        require(
+            padding_idx is None or _is_id(padding_idx), f"padding_idx must be an int64 id or None, not {padding_idx!r}"
+        )
         self.dim = int(dim)
+        self.padding_idx = None if padding_idx is None else int(padding_idx)
         self.optimizer = optimizer
         self.admit_after = admit_after
         self.max_age = max_age
@@ -92,15 +103,15 @@ class Embedding(nn.Module):
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """Return the row of each of the integer `ids`."""
-        require(not ids.is_floating_point(), f"Embedding takes integer ids, not {ids.dtype}; cast their column to long")
-        flat_ids = ids.cpu().numpy().astype(np.int64, copy=False).reshape(-1)
-        keys, indices = np.unique(flat_ids, return_inverse=True)
-        rows = torch.from_numpy(self._lookup(keys)).to(ids.device)
-        if self._used is not None and self.stand_in.requires_grad:
-            self._used.append((keys, rows.requires_grad_()))
-            gradient_hooks(self.stand_in).register_on(rows)
-        index = torch.from_numpy(indices).to(ids.device).reshape(ids.shape)
-        return nn.functional.embedding(index, rows.to(self.stand_in.dtype))
+        flat_ids = self._as_ids(ids).reshape(-1)
+        if self.padding_idx is None:
+            rows, indices = self._distinct_rows(flat_ids)
+        else:
+            real = flat_ids != self.padding_idx
+            rows, real_indices = self._distinct_rows(flat_ids[real])
+            indices = torch.full_like(flat_ids, len(rows)).masked_scatter_(real, real_indices)
+            rows = nn.functional.pad(rows, (0, 0, 0, 1))
+        return nn.functional.embedding(indices.reshape(ids.shape), rows)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -117,7 +128,7 @@ class Embedding(nn.Module):
 
     def extra_repr(self) -> str:
         """Return what `repr` shows between the brackets."""
-        return str(self.dim)
+        return str(self.dim) if self.padding_idx is None else f"{self.dim}, padding_idx={self.padding_idx}"
 
     def get_extra_state(self) -> dict[str, Any]:
         """Return the layer's entry in a `state_dict`: its rows, and the seed of the rows that it lacks."""
@@ -169,6 +180,23 @@ class Embedding(nn.Module):
             return None
         return np.concatenate([keys for keys, _ in pairs]), np.concatenate([values for _, values in pairs])
 
+    def _as_ids(self, ids: torch.Tensor) -> torch.Tensor:
+        """Return ids as int64, and refuse what isn't a tensor of integers."""
+        name = type(self).__name__
+        require(not isinstance(ids, Bags), f"{name} takes a tensor; give it bags.keys, or pool with an EmbeddingBag")
+        require(isinstance(ids, torch.Tensor), f"{name} takes a tensor of ids, not a {type(ids).__name__}")
+        require(not ids.is_floating_point(), f"{name} takes integer ids, not {ids.dtype}; cast their column to long")
+        return ids.long()
+
+    def _distinct_rows(self, flat_ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Look up each distinct id once. Return those rows, and the index of each id's row among them."""
+        keys, indices = np.unique(flat_ids.cpu().numpy(), return_inverse=True)
+        rows = torch.from_numpy(self._lookup(keys)).to(flat_ids.device)
+        if self._used is not None and self.stand_in.requires_grad:
+            self._used.append((keys, rows.requires_grad_()))
+            gradient_hooks(self.stand_in).register_on(rows)
+        return rows.to(self.stand_in.dtype), torch.from_numpy(indices).to(flat_ids.device)
+
     def _lookup(self, keys: Array) -> Array:
         if not isinstance(self._source, _Held):
             return self._source.lookup(keys)
@@ -185,6 +213,123 @@ class Embedding(nn.Module):
         return rows
 
 
+class EmbeddingBag(Embedding):
+    """An `Embedding` that pools the rows of each bag of ids into one, as `nn.EmbeddingBag` does.
+
+    A column of tags, a map or a column that `text` marks reaches the module as `ps.Bags`, which this layer takes as
+    they are. Their values are the weights, so a map's numbers scale its keys' rows. An empty bag gives zeros.
+
+    Args:
+        dim: The numbers in a row.
+        mode: "sum", "mean" or "max". With weights, the mean is the weighted sum over the sum of the weights' absolute
+            values. "max" takes no weights, and ignores the values of `ps.Bags`.
+        **options: The keywords of `Embedding`. The id `padding_idx` is left out of its bag, so a mean doesn't count it.
+
+    Examples:
+        >>> import torch
+        >>> import sparkps.torch
+        >>> tags = sparkps.torch.EmbeddingBag(8, padding_idx=0)
+        >>> pooled = tags(torch.tensor([[7, 2**60, 0], [0, 0, 0]]))
+        >>> pooled.shape, pooled[1].any().item()
+        (torch.Size([2, 8]), False)
+    """
+
+    def __init__(self, dim: int, mode: str = "mean", **options: Any) -> None:
+        require(mode in _MODES, f"mode must be one of {_MODES}, not {mode!r}; a layer needs no number of ids")
+        super().__init__(dim, **options)
+        self.mode = mode
+
+    def forward(
+        self,
+        input: torch.Tensor | Bags,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+        *,
+        mask: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Return one row for each bag.
+
+        Args:
+            input: `ps.Bags` of tensors, a 2-D tensor with a bag in each row, or a 1-D tensor of all bags end to end.
+            offsets: Where each bag starts, for a 1-D `input` only.
+            per_sample_weights: One weight for each id, in the ids' shape. They replace the values of `ps.Bags`.
+            mask: Booleans in the ids' shape. The ids where it is False are left out, and aren't looked up.
+        """
+        ids = self._as_ids(input.keys if isinstance(input, Bags) else input)
+        starts = _bag_starts(input, offsets)
+        weights = per_sample_weights
+        require(weights is None or self.mode != "max", 'mode="max" takes no per_sample_weights')
+        if weights is None and isinstance(input, Bags) and self.mode != "max":
+            weights = input.values
+        _require_shape("per_sample_weights", weights, ids)
+        weights = None if weights is None else weights.reshape(-1).to(self.stand_in.dtype)
+        real = self._real_ids(ids, mask)
+        ids = ids.reshape(-1)
+        if real is not None:
+            starts = nn.functional.pad(real.cumsum(0), (1, 0))[starts]
+            ids = ids[real]
+            weights = None if weights is None else weights[real]
+        rows, indices = self._distinct_rows(ids)
+        return _pooled(rows, indices, starts, weights, self.mode)
+
+    def extra_repr(self) -> str:
+        """Return what `repr` shows between the brackets."""
+        return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _real_ids(self, ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor | None:
+        """Return a flat mask of the ids that aren't padding, or None if no id can be padding."""
+        _require_shape("mask", mask, ids)
+        if mask is not None:
+            require(mask.dtype == torch.bool, f"mask must hold booleans, True for the real ids, not {mask.dtype}")
+        if self.padding_idx is not None:
+            mask = ids != self.padding_idx if mask is None else mask & (ids != self.padding_idx)
+        return None if mask is None else mask.reshape(-1)
+
+
+def _bag_starts(bags: torch.Tensor | Bags, offsets: torch.Tensor | None) -> torch.Tensor:
+    """Return where each bag starts among all ids, end to end."""
+    if isinstance(bags, Bags):
+        require(offsets is None, "ps.Bags take no offsets")
+        return torch.searchsorted(bags.rows, torch.arange(bags.count, device=bags.rows.device))
+    require(
+        bags.dim() == (2 if offsets is None else 1),
+        "EmbeddingBag takes ps.Bags, 2-D ids, or 1-D ids with offsets, "
+        f"not ids of shape {tuple(bags.shape)} {'without' if offsets is None else 'with'} offsets",
+    )
+    if offsets is None:
+        return torch.arange(len(bags), device=bags.device) * bags.shape[1]
+    require(offsets.dim() == 1 and not offsets.is_floating_point(), "offsets must be a 1-D tensor of integers")
+    bounds = nn.functional.pad(offsets.long(), (0, 1), value=len(bags))
+    require(
+        bool(bounds[0] == 0) and bool((bounds.diff() >= 0).all()),
+        f"offsets must start at 0, never fall, and not pass the number of ids, which is {len(bags)}",
+    )
+    return bounds[:-1]
+
+
+def _require_shape(name: str, given: torch.Tensor | None, ids: torch.Tensor) -> None:
+    if given is not None:
+        require(given.shape == ids.shape, f"{name} has the shape {tuple(given.shape)}, and the ids {tuple(ids.shape)}")
+
+
+def _pooled(
+    rows: torch.Tensor, indices: torch.Tensor, starts: torch.Tensor, weights: torch.Tensor | None, mode: str
+) -> torch.Tensor:
+    """Pool the `rows` that each bag's `indices` choose."""
+    if weights is None:
+        return nn.functional.embedding_bag(indices, rows, starts, mode=mode)
+    if mode == "mean":  # The weights are scaled first and in full precision, since a large sum would overflow.
+        lengths = starts.diff(append=starts.new_tensor([len(indices)]))
+        bag_of_id = torch.repeat_interleave(lengths, output_size=len(indices))
+        totals = weights.new_zeros(len(starts), dtype=torch.float64).index_add(0, bag_of_id, weights.abs().double())
+        weights = (weights / totals.masked_fill(totals == 0, 1)[bag_of_id]).to(rows.dtype)
+    return nn.functional.embedding_bag(indices, rows, starts, mode="sum", per_sample_weights=weights)
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and -(2**63) <= int(value) < 2**63
+
+
 def _seeded(init: Any) -> Any:
     """Return an initializer that has a seed. If it had none, torch.manual_seed decides it, as for any other layer."""
     if init.seed is not None:
@@ -193,5 +338,5 @@ def _seeded(init: Any) -> Any:
 
 
 def embeddings_of(module: nn.Module) -> dict[str, Embedding]:
-    """Return a module's `Embedding` layers by their paths."""
+    """Return a module's `Embedding` and `EmbeddingBag` layers by their paths."""
     return {path: layer for path, layer in module.named_modules() if isinstance(layer, Embedding)}
