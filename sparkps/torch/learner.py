@@ -146,7 +146,8 @@ class ModuleLearner:
         features = self._adapter.features(features)
         labels = self._adapter.labels(labels)
         tracer = LossTracer(labels)
-        with self._module.register_forward_hook(lambda _, __, outputs: tracer.add_outputs(outputs)), tracer:
+        hook = self._module.register_forward_hook(lambda _, __, outputs: tracer.add_outputs(outputs))
+        with hook, self._adapter.traced(features), tracer:
             return self._evaluate(self._module, features, labels)
 
     def _mean_loss(self, rows: Examples) -> float:

@@ -1,5 +1,7 @@
 """Feeding numpy batches to a module: the device, the tensors' types, and the call."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,12 +9,18 @@ import torch
 from pyspark import TaskContext
 from torch import nn
 
-from sparkps.errors import require
+from sparkps.errors import ArgumentError, require
 from sparkps.jit import Array
 from sparkps.learn.data.bags import Bags
+from sparkps.learn.data.precision import WHOLE_IN_FLOAT32
 from sparkps.learn.loop.examples import InputTypes
+from sparkps.learn.loop.rounding import Rounding
 from sparkps.torch.embedding import Embedding
+from sparkps.torch.integers import IntegerTracer
 from sparkps.torch.internals import Convolution, Dropout, Normalization
+from sparkps.torch.operations import with_tensors
+
+Tensors = dict[Any, Any]  # a module's inputs by name; a lone one is named None
 
 _ARITHMETIC_LAYERS = (nn.Linear, nn.LayerNorm, nn.GroupNorm, nn.RNNBase, Convolution, Normalization, Dropout)
 
@@ -48,6 +56,11 @@ def float_type(module: nn.Module) -> torch.dtype:
     return candidates[0].dtype if candidates else torch.float32
 
 
+def input_name(name: str | None) -> str:
+    """Return what messages call an input."""
+    return "the input" if name is None else f"the input {name!r}"
+
+
 def takes_ids(module: nn.Module) -> bool:
     """Say whether the module has an embedding layer."""
     return any(isinstance(layer, Embedding | nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
@@ -62,8 +75,9 @@ def input_types_of(module: nn.Module, integer_labels: bool = True) -> InputTypes
 class InputAdapter:
     """Makes tensors of a batch, and calls the module on them.
 
-    Numbers become the module's float type. Integers become int64 ids instead, if it has an embedding layer. Booleans
-    stay as they are, since torch reads a mask of floats in another way, until they reach a layer that does arithmetic.
+    Numbers become the module's float type. If it has an embedding layer, the integers that it uses as ids are int64
+    instead; `integers` says how those are found. Booleans stay as they are, since torch reads a mask of floats in
+    another way, until they reach a layer that does arithmetic.
     """
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
@@ -71,7 +85,11 @@ class InputAdapter:
         self.device = device
         self._float = float_type(module)
         self._integer = torch.int64 if takes_ids(module) else self._float
+        self._whole_limit = 2 / torch.finfo(self._float).eps  # up to which the floats hold every integer
         self._converts_booleans = False
+        # By the module's mode, the integer inputs that are numbers; or None, if every call needs the tracer.
+        self._numbers: dict[bool, set[str | None] | None] = {}
+        self._traced_calls = 0
 
     def features(self, features: Any) -> Any:
         """Return a batch's features as a tensor, or as a dict of them."""
@@ -87,8 +105,60 @@ class InputAdapter:
 
     def outputs(self, features: Any) -> Any:
         """Return what the module makes of a batch's features."""
-        tensors = self.features(features)
-        return self.module(**tensors) if isinstance(tensors, dict) else self.module(tensors)
+        inputs = features if isinstance(features, dict) else {None: features}
+        tensors = {name: self._feature(values) for name, values in inputs.items()}
+        if not self._integer.is_floating_point:
+            return self._outputs_with_ids(tensors)
+        return self._call(tensors)
+
+    def traced(self, features: Any) -> contextlib.AbstractContextManager[IntegerTracer]:
+        """Return a context in which the module takes the integers among these features wherever it needs floats."""
+        return self._tracing(features if isinstance(features, dict) else {None: features})
+
+    def _call(self, tensors: Tensors) -> Any:
+        return self.module(tensors[None]) if None in tensors else self.module(**tensors)
+
+    def _outputs_with_ids(self, tensors: Tensors) -> Any:
+        numbers = self._numbers.get(self.module.training)
+        if numbers is not None:
+            floats = {name: tensors[name].to(self._float) for name in numbers}
+            if all(not each.numel() or each.abs().max().item() < self._whole_limit for each in floats.values()):
+                # A branch that the traced batch didn't take may need another type. Any other error comes again.
+                with contextlib.suppress(RuntimeError, IndexError, ArgumentError):
+                    return self._call(tensors | floats)
+        with self._tracing(tensors) as tracer:
+            outputs = self._call(tensors)
+        if self.module.training not in self._numbers:
+            has_both_uses = tracer.converted.keys() & tracer.as_integers
+            self._numbers[self.module.training] = None if has_both_uses else tracer.as_floats - tracer.as_integers
+        elif numbers is not None and (numbers & tracer.as_integers or tracer.converted.keys() - numbers):
+            self._numbers[self.module.training] = None
+        self._traced_calls += 1
+        if self.module.training and self._traced_calls.bit_count() == 1:  # in calls 1, 2, 4, ...
+            for name, integers in tracer.converted.items():
+                self._require_precision(name, integers)
+        return outputs
+
+    @contextlib.contextmanager
+    def _tracing(self, tensors: Tensors) -> Iterator[IntegerTracer]:
+        integers = {name: each for name, each in tensors.items() if each.dtype == torch.int64}
+        tracer = IntegerTracer(integers, self._float)
+        with contextlib.ExitStack() as hooks:
+            for layer in self.module.modules():
+                if isinstance(layer, nn.RNNBase):  # It checks its input's type before any operation.
+                    hook = layer.register_forward_pre_hook(lambda _, given: with_tensors(given, tracer.as_float))
+                    hooks.enter_context(hook)
+            with tracer:
+                yield tracer
+
+    def _require_precision(self, name: str | None, integers: torch.Tensor) -> None:
+        """Refuse integers that were made floats for the module, if that has robbed them of their meaning."""
+        if self._float != torch.float64 and integers.ndim and integers.numel():
+            doubles = as_numpy(integers).astype(np.float64).reshape(len(integers), -1)
+            if np.abs(doubles).max() > WHOLE_IN_FLOAT32:
+                rounding = Rounding()
+                rounding.narrow(doubles, [input_name(name)], [doubles.shape[1]])
+                rounding.report().require_fine()
 
     def _feature(self, values: Any) -> torch.Tensor | Bags:
         if isinstance(values, Bags):
