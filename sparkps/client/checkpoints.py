@@ -26,13 +26,25 @@ from sparkps.store.resume_state import ResumeState
 from sparkps.store.snapshots import STARTED_MARKER
 from sparkps.store.spec import TableSpec
 
-VERSION = 1
 _MANIFEST = "manifest.json"
-MANIFESTS = f"checkpoint-*/{_MANIFEST}"  # a glob, within the folder that holds checkpoints
 _UNFINISHED = "unfinished"  # an empty file
-_NAME = re.compile(r"checkpoint-(\d{8})-[0-9a-f]{8}")
 # The manifest's names for the fields of a `ResumeState`, in their order. Old checkpoints have only the first four.
 _RESUME_KEYS = ("steps", "dropped", "sealed", "notes", "skips", "records", "pooled_digest")
+
+
+class Format(NamedTuple):
+    """A kind of checkpoint. Those of several kinds can share a folder, and none replaces one of another kind."""
+
+    name: str  # It starts the names of their folders.
+    version: int
+
+    @property
+    def manifests(self) -> str:
+        """A glob for the manifests, within the folder that holds the checkpoints."""
+        return f"{self.name}-*/{_MANIFEST}"
+
+
+OF_STORE = Format("checkpoint", 1)
 
 
 class Checkpoint(NamedTuple):
@@ -64,11 +76,12 @@ class Draft:
     To delete that mark is the commit, since a deletion is whole or nothing on every file system.
     """
 
-    def __init__(self, home: Directory) -> None:
+    def __init__(self, home: Directory, kind: Format = OF_STORE) -> None:
         home.create()
         self._home = home
-        self._older = _names(home)
-        self.folder = home / _next_name(self._older)
+        self._kind = kind
+        self._older = _names(home, kind)
+        self.folder = home / _next_name(self._older, kind)
         with self.removed_on_error():
             self.folder.create()
             self.folder.write(_UNFINISHED, b"")
@@ -82,7 +95,7 @@ class Draft:
         `state` is a run's resume state. With `keep_first`, the oldest finished checkpoint stays.
         """
         tables = [
-            _table_entry(spec, [shard["tables"][number] for shard in written]) for number, spec in enumerate(specs)
+            table_entry(spec, [shard["tables"][number] for shard in written]) for number, spec in enumerate(specs)
         ]
         content = {
             "shards": len(written),
@@ -90,11 +103,16 @@ class Draft:
             "run": dict(zip(_RESUME_KEYS, state, strict=True)) if state else None,
             "kept": [file for shard in written for file in shard["kept"]],
         }
+        self.write_manifest(content)
+        self.commit(keep_first)
+
+    def write_manifest(self, content: dict[str, Any]) -> None:
+        """Write the manifest, under a first line that has its format, version and checksum."""
+        name, version = self._kind
         with self.removed_on_error():
             body = json.dumps(content, default=_from_array).encode()
-            head = {"format": "sparkps-checkpoint", "version": VERSION, "sha256": hashlib.sha256(body).hexdigest()}
+            head = {"format": f"sparkps-{name}", "version": version, "sha256": hashlib.sha256(body).hexdigest()}
             self.folder.write(_MANIFEST, json.dumps(head).encode() + b"\n" + body)
-        self.commit(keep_first)
 
     def commit(self, keep_first: bool = False) -> None:
         """Have the files count, and remove the older checkpoints."""
@@ -136,29 +154,29 @@ def save(
     return specs
 
 
-def files_of_latest(home: Directory) -> dict[str, bytes]:
+def files_of_latest(home: Directory, kind: Format = OF_STORE) -> dict[str, bytes]:
     """Return the files of the last finished checkpoint by their names; none if there is no such checkpoint."""
-    checkpoint = latest(home)
+    checkpoint = latest(home, kind)
     return {name: checkpoint.folder.get(name) for name in checkpoint.folder.names()} if checkpoint else {}
 
 
-def put_files(home: Directory, files: Mapping[str, bytes]) -> None:
+def put_files(home: Directory, files: Mapping[str, bytes], kind: Format = OF_STORE) -> None:
     """Make a new checkpoint of what `files_of_latest` has returned, then remove the older ones."""
-    draft = Draft(home)
+    draft = Draft(home, kind)
     with draft.removed_on_error():
         for name, content in files.items():
             draft.folder.write(name, content)
     draft.commit()
 
 
-def latest(home: Directory) -> Checkpoint | None:
+def latest(home: Directory, kind: Format = OF_STORE) -> Checkpoint | None:
     """Return the last checkpoint that was finished."""
-    return _first_finished(home, _names(home)[::-1])
+    return _first_finished(home, _names(home, kind)[::-1], kind)
 
 
 def earliest(home: Directory) -> Checkpoint | None:
     """Return the first checkpoint that was finished, and is still there."""
-    return _first_finished(home, _names(home))
+    return _first_finished(home, _names(home, OF_STORE), OF_STORE)
 
 
 def saved_tables(
@@ -207,24 +225,24 @@ def paused(client: Client, generation: str | None) -> Iterator[Sequence[Any] | N
             client.ask_coordinator(protocol.resume())
 
 
-def _names(home: Directory) -> list[str]:
+def _names(home: Directory, kind: Format) -> list[str]:
     """Return the names of the checkpoints in a folder, finished or not, oldest first."""
-    return [name for name in home.names() if _NAME.fullmatch(name)]
+    return [name for name in home.names() if re.fullmatch(kind.name + r"-\d{8}-[0-9a-f]{8}", name)]
 
 
-def _next_name(older: list[str]) -> str:
+def _next_name(older: list[str], kind: Format) -> str:
     number = 0
     if older:
         _, last, _ = older[-1].split("-")
         number = int(last) + 1
-    return f"checkpoint-{number:08d}-{secrets.token_hex(4)}"
+    return f"{kind.name}-{number:08d}-{secrets.token_hex(4)}"
 
 
-def _first_finished(home: Directory, names: list[str]) -> Checkpoint | None:
+def _first_finished(home: Directory, names: list[str], kind: Format) -> Checkpoint | None:
     for name in names:
         folder = home / name
         if _is_finished(folder):
-            return Checkpoint(folder, _read_manifest(folder))
+            return Checkpoint(folder, _read_manifest(folder, kind))
     return None
 
 
@@ -238,12 +256,12 @@ def _remove(folder: Directory) -> None:
     folder.remove()
 
 
-def _read_manifest(folder: Directory) -> dict[str, Any]:
+def _read_manifest(folder: Directory, kind: Format) -> dict[str, Any]:
     """Return a checkpoint's manifest. Raise if it is damaged, or of a later version."""
     first_line, _, body = folder.read(_MANIFEST).to_pybytes().partition(b"\n")
     try:
         head = json.loads(first_line)
-        newer = head["version"] > VERSION
+        newer = head["version"] > kind.version
         intact = head["sha256"] == hashlib.sha256(body).hexdigest()
     except (ValueError, LookupError, TypeError):
         newer = intact = False
@@ -253,7 +271,7 @@ def _read_manifest(folder: Directory) -> dict[str, Any]:
     return json.loads(body, object_hook=_to_array)
 
 
-def _table_entry(spec: TableSpec, shards: list[dict[str, Any]]) -> dict[str, Any]:
+def table_entry(spec: TableSpec, shards: list[dict[str, Any]]) -> dict[str, Any]:
     """Return a table's entry in the manifest, from what each shard has written of it."""
     files = {
         group: [file for shard in shards for file in shard["files"].get(group, ())] for group in shards[0]["files"]

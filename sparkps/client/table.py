@@ -86,6 +86,11 @@ class Table(Arithmetic):
         """Where the table's shards listen. Two handles are of the same store if their addresses are equal."""
         return self._client.address
 
+    @property
+    def client(self) -> Client:
+        """The handle's connections to the shards, for sparkps's own use. It may change in any release."""
+        return self._client
+
     def push(self, values: ArrayLike, keys: ArrayLike | None = None) -> None:
         """Add values to rows, or hand them to the table's optimizer as a gradient.
 

@@ -139,7 +139,7 @@ class ParameterStore(TableStore):
         Args:
             path: The folder or URI that `save` was given.
         """
-        home = shared_directory(self._spark, path, checkpoints.MANIFESTS)
+        home = shared_directory(self._spark, path, checkpoints.OF_STORE.manifests)
         if self._spark is not None and is_connect(self._spark):
             with remote_runs.fetched(self._spark, home) as copy:
                 self._load_from(copy)

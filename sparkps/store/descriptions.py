@@ -3,7 +3,9 @@
 A user's own code is never stored, so it can't be rebuilt.
 """
 
-from dataclasses import fields, is_dataclass
+import contextlib
+import json
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from sparkps.errors import ArgumentError
 from sparkps.store import schedules
 from sparkps.store.codec import Codec
 from sparkps.store.init import Initializer
-from sparkps.store.optim import Optimizer
+from sparkps.store.optim import Optimizer, SavedState
 from sparkps.store.spec import TableSpec
 
 _OPTIONS = ("init", "optimizer", "codec", "admit_after", "max_age")
@@ -40,6 +42,20 @@ def rebuild(description: dict[str, Any], serial: int) -> TableSpec:
     rows, *row_shape = form["shape"]
     options = {option: _option_from_json(description[option], name) for option in _OPTIONS}
     return TableSpec(name, rows, tuple(row_shape), np.dtype(form["dtype"]), serial=serial, **options)
+
+
+def rebuild_to_read(description: dict[str, Any], init: Initializer) -> TableSpec:
+    """Return a declaration that suits the saved rows, even if the table had a user's own code.
+
+    `init` takes the place of such an initializer. Such an optimizer leaves only its state, and no codec is kept.
+    """
+    name = description["name"]
+    state = json.dumps(description["form"]["optimizer state"])
+    substitutes: dict[str, Any] = {"init": init, "optimizer": SavedState(names=state)}
+    for option in substitutes:
+        with contextlib.suppress(ArgumentError):
+            substitutes[option] = _option_from_json(description[option], name)
+    return replace(rebuild(description | {"init": 0, "optimizer": None, "codec": None}, 0), **substitutes)
 
 
 def _built_in_classes() -> dict[str, type]:

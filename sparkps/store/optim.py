@@ -15,6 +15,7 @@ Examples:
     [0.75, 1.5]
 """
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -205,6 +206,22 @@ class Optimizer:
     def _common(self, t: int) -> _Common:
         clip = float(self.clip_gradient or math.inf)
         return self.rate_at(t), float(self.weight_decay), float(self.rescale_grad), clip
+
+
+@dataclass
+class SavedState(Optimizer):
+    """Stands in for an optimizer with a user's own code, which is never saved. It only holds the state."""
+
+    names: str = ""  # of the state, as a list in JSON
+
+    @property
+    def state(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The names of the state."""
+        return tuple(json.loads(self.names or "[]"))
+
+    def update(self, weights: Array, state: dict[str, Array], gradient: Array, lr: float, t: int) -> None:
+        """Refuse."""
+        raise ArgumentError("this table was saved with your own optimizer or schedule, so it can only be read")
 
 
 @kernel
