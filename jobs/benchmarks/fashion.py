@@ -4,14 +4,9 @@ The data is by Xiao, Rasul and Vollgraf (MIT licence), from Debian's package dat
 """
 
 import argparse
-import contextlib
 import gzip
-import io
-import logging
-import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +14,15 @@ import harness
 import numpy as np
 import pyarrow as pa
 import torch
+import torch_race
 from pyarrow import parquet
-from pyspark.ml.torch.distributor import TorchDistributor
 from pyspark.sql import DataFrame, SparkSession
 from torch import nn
 
 import sparkps as ps
 import sparkps.torch
 
-WORKERS = 2
+WORKERS = torch_race.WORKERS
 BATCH = 128
 EPOCHS = 3
 RATE = 1e-3
@@ -37,7 +32,6 @@ OURS: dict[str, dict[str, Any]] = {
     "averaging-8": {"model_averaging": True, "frequency": 8},
     "averaging-epoch": {"model_averaging": True, "frequency": "epoch"},
 }
-Run = Callable[[], tuple[nn.Module, float]]  # returns the trained network, and the seconds of its training loop
 
 
 def read(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
@@ -66,18 +60,13 @@ def network() -> nn.Module:
 def with_sparkps(frame: DataFrame, options: dict[str, Any]) -> tuple[nn.Module, float]:
     options = {"epochs": EPOCHS, "batch_size": BATCH, "num_workers": WORKERS, **options}
     result = sparkps.torch.train(frame, network(), nn.CrossEntropyLoss(), optimizer=ps.optim.Adam(RATE), **options)
-    phases = result.summary.toPandas()[["gradient", "update", "compute", "encode", "push", "wait", "pull"]].mean()
-    listed = ", ".join(f"{name} {seconds:.2f}" for name, seconds in phases.items())
-    print(f"      {listed}; the shard's aggregation {result.metrics.get('shard aggregation')[0] / 1e9:.2f}")
-    return result.model, phases.sum()
+    return result.model, torch_race.loop_seconds(result)
 
 
 def with_distributor(folder: Path) -> tuple[nn.Module, float]:
     """The peer's best case: its rows wait in numpy files, batches need no DataLoader, and Adam is the fused one."""
 
-    def work() -> tuple[nn.Module, float]:
-        torch.distributed.init_process_group("gloo")
-        rank = torch.distributed.get_rank()
+    def work(rank: int) -> tuple[nn.Module, float]:
         module = network()
         x, y = (torch.from_numpy(np.load(folder / f"{name}{rank}.npy")) for name in "xy")
         shared = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
@@ -88,33 +77,9 @@ def with_distributor(folder: Path) -> tuple[nn.Module, float]:
                 optimizer.zero_grad()
                 nn.functional.cross_entropy(shared(x[rows]), y[rows]).backward()
                 optimizer.step()
-        seconds = time.perf_counter() - started
-        torch.distributed.destroy_process_group()
-        return module, seconds
+        return module, time.perf_counter() - started
 
-    distributor = TorchDistributor(num_processes=WORKERS, local_mode=True, use_gpu=False)
-    distributor.logger.setLevel(logging.WARNING)
-    with contextlib.redirect_stdout(io.StringIO()):  # It echoes its processes, and repeats that in any error.
-        return distributor.run(work)
-
-
-def measure(runs: dict[str, Run], repeats: int, x: np.ndarray, y: np.ndarray) -> None:
-    """The runs take turns. Each one's first is shown apart, since ours then starts Python workers and imports torch."""
-    figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in runs}
-    for _ in range(1 + repeats):
-        for name, run in runs.items():
-            started = time.perf_counter()
-            module, loop = run()
-            wall = time.perf_counter() - started
-            accuracy = (module(torch.from_numpy(x)).argmax(dim=1).numpy() == y).mean()
-            figures[name].append((wall, loop, accuracy))
-            print(f"    {name}, run {len(figures[name])}: {wall:.2f} s, of which the loop {loop:.2f} s", flush=True)
-    print(f"  {'':<18}{'first':>9}{'wall':>9}{'x ours':>8}{'loop':>9}{'accuracy':>10}")
-    ours = None
-    for name, (first, *rest) in figures.items():
-        wall, loop, accuracy = map(statistics.median, zip(*rest, strict=True))
-        ours = ours or wall
-        print(f"  {name:<18}{first[0]:7.2f} s{wall:7.2f} s{wall / ours:8.2f}{loop:7.2f} s{accuracy:10.4f}", flush=True)
+    return torch_race.distributed(work)
 
 
 def main() -> None:
@@ -128,15 +93,20 @@ def main() -> None:
         parser.error(f"{args.data} is missing; install dataset-fashion-mnist, or give the idx files' folder as --data")
     spark = harness.session("torch")
     x, y = read(args.data, "train")
+    test_x, test_y = read(args.data, "t10k")
+
+    def accuracy(module: nn.Module) -> float:
+        return (module(torch.from_numpy(test_x)).argmax(dim=1).numpy() == test_y).mean()
+
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         frame = cached_frame(spark, x, y, folder)
         for rank in range(WORKERS):
             np.save(folder / f"x{rank}.npy", x[rank::WORKERS])
             np.save(folder / f"y{rank}.npy", y[rank::WORKERS])
-        runs: dict[str, Run] = {name: lambda name=name: with_sparkps(frame, OURS[name]) for name in OURS}
+        runs: dict[str, torch_race.Run] = {name: lambda name=name: with_sparkps(frame, OURS[name]) for name in OURS}
         runs["TorchDistributor"] = lambda: with_distributor(folder)
-        measure({name: runs[name] for name in args.only}, args.repeats, *read(args.data, "t10k"))
+        torch_race.measure({name: runs[name] for name in args.only}, args.repeats, "accuracy", accuracy)
 
 
 if __name__ == "__main__":
