@@ -23,6 +23,8 @@ from sparkps.kernels.keys import seed_of
 
 __all__ = ["Initializer", "Normal", "Uniform"]
 
+_BLOCK = 1 << 15  # values
+
 
 class Initializer:
     """The base of all initializers.
@@ -79,7 +81,7 @@ class Normal(Initializer):
 
     def fill(self, values: Array, keys: Array, table: str) -> None:
         """Draw the rows' values."""
-        _draw(values, keys, self._stream(table), float(self.mean), float(self.std), True)
+        _fill(values, keys, self._stream(table), float(self.mean), float(self.std), True)
 
     def magnitude_bound(self) -> float:
         """Return the mean's magnitude, plus nine standard deviations."""
@@ -108,11 +110,24 @@ class Uniform(Initializer):
 
     def fill(self, values: Array, keys: Array, table: str) -> None:
         """Draw the rows' values."""
-        _draw(values, keys, self._stream(table), float(self.low), float(self.high - self.low), False)
+        _fill(values, keys, self._stream(table), float(self.low), float(self.high - self.low), False)
 
     def magnitude_bound(self) -> float:
         """Return the larger magnitude of the range's ends."""
         return max(-self.low, self.high)
+
+
+def _fill(values: Array, keys: Array, seed: int, shift: float, scale: float, normal: bool) -> None:
+    """Do `_draw` in contiguous blocks, since only those are vectorized, and a table's weights lie between its state."""
+    if values.flags.c_contiguous:
+        _draw(values, keys, seed, shift, scale, normal)
+        return
+    step = max(1, _BLOCK // values.shape[1])
+    for start in range(0, len(keys), step):
+        part = slice(start, start + step)
+        block = np.empty(values[part].shape, values.dtype)
+        _draw(block, keys[part], seed, shift, scale, normal)
+        values[part] = block
 
 
 @kernel

@@ -12,10 +12,12 @@ from torch import nn
 from sparkps.client.table import KeyedTable
 from sparkps.errors import require, require_count
 from sparkps.jit import Array
+from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.data.bags import Bags
 from sparkps.store.init import Initializer, Normal
 from sparkps.store.optim import Optimizer
 from sparkps.torch.internals import gradient_hooks
+from sparkps.torch.pooling import pooled
 
 _VERSION = 1  # of the layer's entry in a `state_dict`
 _MODES = ("sum", "mean", "max")
@@ -103,15 +105,10 @@ class Embedding(nn.Module):
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """Return the row of each of the integer `ids`."""
-        flat_ids = self._as_ids(ids).reshape(-1)
-        if self.padding_idx is None:
-            rows, indices = self._distinct_rows(flat_ids)
-        else:
-            real = flat_ids != self.padding_idx
-            rows, real_indices = self._distinct_rows(flat_ids[real])
-            indices = torch.full_like(flat_ids, len(rows)).masked_scatter_(real, real_indices)
-            rows = nn.functional.pad(rows, (0, 0, 0, 1))
-        return nn.functional.embedding(indices.reshape(ids.shape), rows)
+        ids = self._as_ids(ids)
+        count = ids.numel()
+        alone = torch.arange(count, device=ids.device)  # Each id is a bag of one.
+        return self._pooled(ids.reshape(-1), alone, count, "sum").reshape(*ids.shape, self.dim)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -176,8 +173,8 @@ class Embedding(nn.Module):
         used = self._used or []
         self._used = None
         pairs = [(keys, rows.grad.cpu().numpy()) for keys, rows in used if rows.grad is not None]
-        if not pairs:
-            return None
+        if len(pairs) < 2:
+            return pairs[0] if pairs else None
         return np.concatenate([keys for keys, _ in pairs]), np.concatenate([values for _, values in pairs])
 
     def _as_ids(self, ids: torch.Tensor) -> torch.Tensor:
@@ -188,14 +185,37 @@ class Embedding(nn.Module):
         require(not ids.is_floating_point(), f"{name} takes integer ids, not {ids.dtype}; cast their column to long")
         return ids.long()
 
-    def _distinct_rows(self, flat_ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Look up each distinct id once. Return those rows, and the index of each id's row among them."""
-        keys, indices = np.unique(flat_ids.cpu().numpy(), return_inverse=True)
-        rows = torch.from_numpy(self._lookup(keys)).to(flat_ids.device)
-        if self._used is not None and self.stand_in.requires_grad:
-            self._used.append((keys, rows.requires_grad_()))
-            gradient_hooks(self.stand_in).register_on(rows)
-        return rows.to(self.stand_in.dtype), torch.from_numpy(indices).to(flat_ids.device)
+    def _pooled(
+        self,
+        ids: torch.Tensor,
+        bags: torch.Tensor,
+        count: int,
+        mode: str,
+        weights: torch.Tensor | None = None,
+        real: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Return the rows of `count` bags. The tensors are flat, with each id's bag, weight and whether it is real."""
+        if self.padding_idx is not None:
+            real = ids != self.padding_idx if real is None else real & (ids != self.padding_idx)
+        if real is not None:
+            ids, bags = ids[real], bags[real]
+            weights = None if weights is None else weights[real]
+        index = KeyIndex(len(ids))
+        indices = torch.from_numpy(index.add(ids.cpu().numpy())).to(ids.device)
+        dtype = self.stand_in.dtype
+        rows = self._rows_of(index.keys, ids.device).to(torch.promote_types(dtype, torch.float32))
+        return pooled(rows, indices, bags, count, weights, mode).to(dtype)
+
+    def _rows_of(self, keys: Array, device: torch.device) -> torch.Tensor:
+        """Return the rows of distinct keys, and record them if they are to get a gradient."""
+        if self._used is None or not self.stand_in.requires_grad:
+            return torch.from_numpy(self._lookup(keys)).to(device)
+        # A pull makes the rows that the push will need, so the shard draws and finds them once instead of twice.
+        table = self.table if torch.is_grad_enabled() else None
+        rows = torch.from_numpy(self._lookup(keys) if table is None else table.pull(keys)).to(device)
+        self._used.append((keys, rows.requires_grad_()))
+        gradient_hooks(self.stand_in).register_on(rows)
+        return rows
 
     def _lookup(self, keys: Array) -> Array:
         if not isinstance(self._source, _Held):
@@ -256,74 +276,58 @@ class EmbeddingBag(Embedding):
             mask: Booleans in the ids' shape. The ids where it is False are left out, and aren't looked up.
         """
         ids = self._as_ids(input.keys if isinstance(input, Bags) else input)
-        starts = _bag_starts(input, offsets)
+        bags, count = _bag_of_each_id(input, offsets)
         weights = per_sample_weights
         require(weights is None or self.mode != "max", 'mode="max" takes no per_sample_weights')
         if weights is None and isinstance(input, Bags) and self.mode != "max":
             weights = input.values
-        _require_shape("per_sample_weights", weights, ids)
-        weights = None if weights is None else weights.reshape(-1).to(self.stand_in.dtype)
-        real = self._real_ids(ids, mask)
-        ids = ids.reshape(-1)
-        if real is not None:
-            starts = nn.functional.pad(real.cumsum(0), (1, 0))[starts]
-            ids = ids[real]
-            weights = None if weights is None else weights[real]
-        rows, indices = self._distinct_rows(ids)
-        return _pooled(rows, indices, starts, weights, self.mode)
+        if mask is not None:
+            require(mask.dtype == torch.bool, f"mask must hold booleans, True for the real ids, not {mask.dtype}")
+        weights, mask = _flat("per_sample_weights", weights, ids), _flat("mask", mask, ids)
+        return self._pooled(ids.reshape(-1), bags, count, self.mode, weights, mask)
 
     def extra_repr(self) -> str:
         """Return what `repr` shows between the brackets."""
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    def _real_ids(self, ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor | None:
-        """Return a flat mask of the ids that aren't padding, or None if no id can be padding."""
-        _require_shape("mask", mask, ids)
-        if mask is not None:
-            require(mask.dtype == torch.bool, f"mask must hold booleans, True for the real ids, not {mask.dtype}")
-        if self.padding_idx is not None:
-            mask = ids != self.padding_idx if mask is None else mask & (ids != self.padding_idx)
-        return None if mask is None else mask.reshape(-1)
 
-
-def _bag_starts(bags: torch.Tensor | Bags, offsets: torch.Tensor | None) -> torch.Tensor:
-    """Return where each bag starts among all ids, end to end."""
-    if isinstance(bags, Bags):
+def _bag_of_each_id(given: torch.Tensor | Bags, offsets: torch.Tensor | None) -> tuple[torch.Tensor, int]:
+    """Return the bag that each id is in, end to end, and the number of bags."""
+    if isinstance(given, Bags):
         require(offsets is None, "ps.Bags take no offsets")
-        return torch.searchsorted(bags.rows, torch.arange(bags.count, device=bags.rows.device))
+        bags = given.rows.long()
+        require(
+            bags.dim() == 1 and bags.shape == given.keys.shape and _ascends(bags, 0, given.count - 1),
+            f"the rows of ps.Bags must ascend, with one for each key, and be below their count of {given.count}",
+        )
+        return bags, given.count
     require(
-        bags.dim() == (2 if offsets is None else 1),
+        given.dim() == (2 if offsets is None else 1),
         "EmbeddingBag takes ps.Bags, 2-D ids, or 1-D ids with offsets, "
-        f"not ids of shape {tuple(bags.shape)} {'without' if offsets is None else 'with'} offsets",
+        f"not ids of shape {tuple(given.shape)} {'without' if offsets is None else 'with'} offsets",
     )
     if offsets is None:
-        return torch.arange(len(bags), device=bags.device) * bags.shape[1]
+        return torch.arange(len(given), device=given.device)[:, None].expand_as(given).reshape(-1), len(given)
     require(offsets.dim() == 1 and not offsets.is_floating_point(), "offsets must be a 1-D tensor of integers")
-    bounds = nn.functional.pad(offsets.long(), (0, 1), value=len(bags))
+    bounds = nn.functional.pad(offsets.long(), (0, 1), value=len(given))
     require(
-        bool(bounds[0] == 0) and bool((bounds.diff() >= 0).all()),
-        f"offsets must start at 0, never fall, and not pass the number of ids, which is {len(bags)}",
+        bool(bounds[0] == 0) and _ascends(bounds, 0, len(given)),
+        f"offsets must start at 0, never fall, and not pass the number of ids, which is {len(given)}",
     )
-    return bounds[:-1]
+    return torch.repeat_interleave(bounds.diff(), output_size=len(given)), len(offsets)
 
 
-def _require_shape(name: str, given: torch.Tensor | None, ids: torch.Tensor) -> None:
-    if given is not None:
-        require(given.shape == ids.shape, f"{name} has the shape {tuple(given.shape)}, and the ids {tuple(ids.shape)}")
+def _ascends(values: torch.Tensor, low: int, high: int) -> bool:
+    """Say whether some integers never fall, and stay from `low` to `high`."""
+    return not len(values) or bool(values[0] >= low and values[-1] <= high and (values[:-1] <= values[1:]).all())
 
 
-def _pooled(
-    rows: torch.Tensor, indices: torch.Tensor, starts: torch.Tensor, weights: torch.Tensor | None, mode: str
-) -> torch.Tensor:
-    """Pool the `rows` that each bag's `indices` choose."""
-    if weights is None:
-        return nn.functional.embedding_bag(indices, rows, starts, mode=mode)
-    if mode == "mean":  # The weights are scaled first and in full precision, since a large sum would overflow.
-        lengths = starts.diff(append=starts.new_tensor([len(indices)]))
-        bag_of_id = torch.repeat_interleave(lengths, output_size=len(indices))
-        totals = weights.new_zeros(len(starts), dtype=torch.float64).index_add(0, bag_of_id, weights.abs().double())
-        weights = (weights / totals.masked_fill(totals == 0, 1)[bag_of_id]).to(rows.dtype)
-    return nn.functional.embedding_bag(indices, rows, starts, mode="sum", per_sample_weights=weights)
+def _flat(name: str, given: torch.Tensor | None, ids: torch.Tensor) -> torch.Tensor | None:
+    """Return an argument that has a value for each id, end to end."""
+    if given is None:
+        return None
+    require(given.shape == ids.shape, f"{name} has the shape {tuple(given.shape)}, and the ids {tuple(ids.shape)}")
+    return given.reshape(-1)
 
 
 def _is_id(value: object) -> bool:
