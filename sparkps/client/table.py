@@ -16,6 +16,7 @@ from sparkps.client.mirror import Mirror
 from sparkps.client.transfers import Pull, Push, Selection
 from sparkps.errors import ArgumentError, require, require_count
 from sparkps.jit import Array
+from sparkps.kernels.key_maps import taken
 from sparkps.kernels.keys import ascending
 from sparkps.net.link import Address
 from sparkps.store import protocol
@@ -273,9 +274,9 @@ class KeyedTable(Table):
     def items(self) -> tuple[Array, Array]:
         """Return all keys, in ascending order, and their rows."""
         answers = self._ask_all(protocol.items(self.spec.reference))
-        keys, values = (np.concatenate(arrays) for arrays in zip(*answers, strict=True))
+        keys, values = answers[0] if len(answers) == 1 else map(np.concatenate, zip(*answers, strict=True))
         order = ascending(keys)
-        return keys[order], values.take(order, axis=0).reshape(len(keys), *self.spec.row_shape)
+        return keys[order], taken(values, order.view(np.uint64)).reshape(len(keys), *self.spec.row_shape)
 
     def evict(self, max_age: int) -> int:
         """Free the rows that haven't been pushed to lately, with their optimizer state, and return how many.

@@ -115,7 +115,7 @@ class Union:
 
 
 def taken(rows: Array, indices: Array | slice) -> Array:
-    """Return `rows[indices]`, for a slice or for uint32 indices that are in bounds."""
+    """Return `rows[indices]`, for a slice or for unsigned indices that are in bounds."""
     if isinstance(indices, slice):
         return rows[indices]
     result = np.empty((len(indices), *rows.shape[1:]), rows.dtype)

@@ -8,6 +8,7 @@ from sparkps.errors import ArgumentError
 from sparkps.jit import Array, kernel, row_at
 from sparkps.kernels.keys import KeyIndex, RecentRows, resized
 from sparkps.store.codec import PLAIN
+from sparkps.store.growth import grown
 from sparkps.store.partition import Arrays, Partition, PushSlice
 from sparkps.store.spec import TableSpec
 
@@ -172,10 +173,10 @@ class KeyedPartition(Partition):
         """Grow the arrays to the index's capacity."""
         capacity = self._index.capacity
         if capacity > len(self.cells):
-            self.cells = resized(self.cells, capacity)
-            self._last_push = resized(self._last_push, capacity)
+            self.cells = grown(self.cells, capacity)
+            self._last_push = grown(self._last_push, capacity)
             if self._versions is not None:
-                self._versions = resized(self._versions, capacity)
+                self._versions = grown(self._versions, capacity)
 
     def _start_rows(self, first: int) -> None:
         """Give the rows from `first` on their first values."""

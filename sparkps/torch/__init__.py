@@ -1,7 +1,9 @@
 """Training and scoring PyTorch modules. It needs the extra: `pip install 'sparkps[torch]'`."""
 
 from sparkps.torch.embedding import Embedding, EmbeddingBag
+from sparkps.torch.freezing import freeze
+from sparkps.torch.saving import load, save
 from sparkps.torch.scoring import transform
 from sparkps.torch.training import train
 
-__all__ = ["Embedding", "EmbeddingBag", "train", "transform"]
+__all__ = ["Embedding", "EmbeddingBag", "freeze", "load", "save", "train", "transform"]

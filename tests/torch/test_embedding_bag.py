@@ -10,6 +10,7 @@ from torch import nn
 
 import sparkps as ps
 import sparkps.torch as pst
+from sparkps.torch.pooling import pooled
 from tests.torch.small_networks import plain
 
 MODES = ["sum", "mean", "max"]
@@ -93,6 +94,23 @@ def test_no_ids_and_no_bags_give_zeros_of_the_modules_type(mode):
             torch.testing.assert_close(layer(bags), torch.zeros(count, 3, dtype=torch.float64))
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_first_and_second_derivatives_of_pooling_are_right(mode):
+    rows = torch.randn(KNOWN, 2, dtype=torch.float64, requires_grad=True)
+    weights = (WEIGHTS.double() + 0.25).requires_grad_()
+
+    def pool(rows, weights):
+        return pooled(rows, IDS, ROWS, 6, weights, mode)
+
+    assert torch.autograd.gradcheck(pool, (rows, weights))
+    assert torch.autograd.gradgradcheck(pool, (rows, weights), fast_mode=True)
+
+
+def test_a_long_bag_is_summed_in_full_precision_in_a_half_precision_module():
+    layer = pst.EmbeddingBag(2, "sum", init=ps.init.Uniform(1, 1)).bfloat16()
+    assert layer(torch.arange(1024)[None]).tolist() == [[1024, 1024]]
+
+
 def test_a_layer_that_was_pickled_without_padding_idx_has_none():
     layer = pst.Embedding(3)
     expected = layer(IDS)
@@ -107,6 +125,8 @@ def test_a_layer_that_was_pickled_without_padding_idx_has_none():
         (lambda: pst.EmbeddingBag(3, padding_idx=2**63), "padding_idx must be an int64"),
         (lambda: pst.Embedding(3, padding_idx=0.0), "padding_idx must be an int64"),
         (lambda: pst.Embedding(3)(ps.Bags(IDS, WEIGHTS, ROWS, 6)), "pool with an EmbeddingBag"),
+        (lambda: pst.EmbeddingBag(3)(ps.Bags(IDS, WEIGHTS, ROWS, 4)), "below their count of 4"),
+        (lambda: pst.EmbeddingBag(3)(ps.Bags(IDS, WEIGHTS, ROWS.flip(0), 6)), "must ascend"),
         (lambda: pst.EmbeddingBag(3)(IDS), "without offsets"),
         (lambda: pst.EmbeddingBag(3)(IDS[None], OFFSETS), "with offsets"),
         (lambda: pst.EmbeddingBag(3)(IDS[None].float()), "integer ids"),

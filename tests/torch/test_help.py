@@ -7,7 +7,7 @@ import pytest
 import sparkps.torch
 
 
-@pytest.mark.parametrize("name", ["train", "Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize("name", ["train", "Embedding", "EmbeddingBag", "freeze", "save"])
 def test_the_example_runs(spark, name):
     test = doctest.DocTestParser().get_doctest(getattr(sparkps.torch, name).__doc__, {"spark": spark}, name, None, 0)
     assert test.examples
