@@ -1,20 +1,26 @@
 """The tests' environment, and the fixtures that give them a Spark session and real data."""
 
+import gc
 import os
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-ROOT = Path(__file__).parent.parent
+from tests.support.paths import ROOT, STARTUP
+
 os.environ["PYSPARK_PYTHON"] = sys.executable
-os.environ["PYTHONPATH"] = str(ROOT)
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT, STARTUP]))
 os.environ["SPARK_CONF_DIR"] = str(ROOT / "conf")
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # Idle threads would spin, on the core that the other lane needs.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # likewise
 if Path(sys.prefix, "quick-java", "classes").exists():  # tools/quick_java.py writes it.
     os.environ["JAVA_HOME"] = str(Path(sys.prefix, "quick-java"))
-QUICK_DAEMON = "tests.support.preloading_daemon"
+sys.path.append(str(STARTUP))  # for the processes whose PYTHONPATH is made from this path
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -57,6 +63,11 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
 
 
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and tests that are loaded by now."""
+    gc.freeze()
+
+
 def stop_session():
     """Stop the session that is running, if there is one."""
     from pyspark.sql import SparkSession
@@ -73,7 +84,6 @@ def session(master, **conf):
     quiet = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False, "spark.sparkps.progress": False}
     quick = {
         "spark.sql.shuffle.partitions": 4,
-        "spark.python.daemon.module": QUICK_DAEMON,
         "spark.python.sql.dataFrameDebugging.enabled": False,  # It records the call site of every column.
     }
     for name, value in {**quiet, **quick, **conf}.items():

@@ -16,6 +16,7 @@ import pyspark
 
 HOME = Path(sys.prefix, "quick-java")
 FLAGS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+FLAGS += " -XX:ReservedCodeCacheSize=240m"  # the usual size, which would be a fifth without that compiler
 # An archive serves only a class path that starts with its jars. A JVM that it doesn't fit just starts without it.
 SCRIPT = """#!/usr/bin/env bash
 if [[ $1 == -cp && $2 == *{jars}/* ]]; then

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pyspark
 
-from tests.conftest import QUICK_DAEMON
-
 
 @contextlib.contextmanager
 def connect_server(master, folder, conf):
@@ -18,7 +16,6 @@ def connect_server(master, folder, conf):
         port = probe.getsockname()[1]
     conf = conf | {"connect.grpc.binding.address": "127.0.0.1", "connect.grpc.binding.port": port}
     conf |= {"ui.enabled": "false", "sql.shuffle.partitions": 4, "driver.host": "127.0.0.1"}
-    conf |= {"python.daemon.module": QUICK_DAEMON}
     home = Path(pyspark.__file__).parent
     command = [home / "bin" / "spark-submit", "--master", master]
     command += [f"--conf=spark.{name}={value}" for name, value in conf.items()]

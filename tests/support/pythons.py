@@ -20,9 +20,6 @@ def borrowed(folder, without=()):
 def python(folder, without=(), sparkps=ROOT / "sparkps"):
     """Return an executable that runs this Python with only those packages, and the folder `sparkps` if there is one."""
     packages = borrowed(folder / "packages", without)
-    # The tests' sessions ask for this daemon. Here it is PySpark's own, since there may be nothing to preload.
-    (packages / "tests/support").mkdir(parents=True)
-    (packages / "tests/support/preloading_daemon.py").symlink_to(packages / "pyspark/daemon.py")
     if sparkps:
         (packages / "sparkps").symlink_to(sparkps)
     place = shlex.quote(str(packages))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyspark
 import pytest
 
-from tests.support.paths import ROOT
+from tests.support.paths import ROOT, STARTUP
 from tests.support.pythons import borrowed
 
 pytestmark = pytest.mark.cluster
@@ -45,7 +45,7 @@ def shell(tmp_path_factory):
         spark_home = Path(pyspark.__file__).parent
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PYSPARK_")} | {
             "PATH": os.pathsep.join([f"{folder}/venv/bin", f"{spark_home}/bin", os.environ["PATH"]]),
-            "PYTHONPATH": str(packages),
+            "PYTHONPATH": os.pathsep.join(map(str, [packages, STARTUP])),
             "CHECKOUT": str(checkout),
             "MASTER": master,
             "PIP_NO_INDEX": "1",

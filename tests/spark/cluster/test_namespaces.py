@@ -22,7 +22,6 @@ from sparkps.doctor import doctor, routes
 from sparkps.ml import LogisticRegression
 from sparkps.net.server import ShardServer
 from sparkps.spark.cluster.slots import Slots
-from tests.conftest import QUICK_DAEMON
 from tests.support.paths import ROOT
 
 sys.path.append(str(ROOT / "jobs" / "benchmarks"))
@@ -44,7 +43,6 @@ CONF = dict(re.findall(r"^(spark\.\S+) +(\S+)$", (ROOT / "conf/standalone.conf")
     "spark.network.timeout": f"{SPARK_TIMEOUT}s",
     "spark.network.timeoutInterval": "1s",
     "spark.executor.heartbeatInterval": "1s",
-    "spark.python.daemon.module": QUICK_DAEMON,
     "spark.sql.shuffle.partitions": 3,
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyspark
 import pytest
 
+from sparkps.jit import cache_folder
 from tests.support.paths import ROOT
 
 pexpect = pytest.importorskip("pexpect")
@@ -25,6 +26,8 @@ def shell(tmp_path):
     command = Path(pyspark.__file__).parent / "bin/pyspark"
     options = ["--properties-file", str(ROOT / "conf/local.conf"), "--master", "local[3]"]
     environment = os.environ | {"PYSPARK_DRIVER_PYTHON": sys.executable, "TERM": "dumb", "HOME": str(tmp_path)}
+    environment["PYTHONPATH"] = str(ROOT)  # without `STARTUP`, so that its Pythons start as a user's do
+    environment["NUMBA_CACHE_DIR"] = str(Path(cache_folder()).parents[1])  # The new home has no kernels.
     with pexpect.spawn(
         str(command), options, cwd=tmp_path, env=environment, encoding="utf-8", timeout=240, dimensions=(24, 200)
     ) as terminal:

@@ -15,7 +15,7 @@ from sparkps import spark_internals
 from sparkps.ml import GBTClassifier
 from sparkps.spark.cluster.slots import Slots
 from sparkps.spark.run import runs
-from tests.conftest import QUICK_DAEMON, ROOT
+from tests.support.paths import ROOT
 
 sys.path.append(str(ROOT / "jobs" / "benchmarks"))
 from namespaces import Network, UnavailableError, application, standalone
@@ -63,7 +63,6 @@ def fit_with_copies():
 def test_counts_are_exact_under_speculation(tmp_path):
     conf = {"spark.speculation": True, **{f"spark.speculation.{name}": value for name, value in EAGER.items()}}
     conf |= {"spark.speculation.task.duration.threshold": "1s"}
-    conf |= {"spark.python.daemon.module": QUICK_DAEMON}
     try:
         with standalone(Network(executors=2), 2, tmp_path, conf) as driver:
             found = driver.submit(count_with_copies).result(200)

@@ -127,3 +127,4 @@ def load_and_use_all_paths():
 
 
 globals()[part]()
+spark.stop()  # A local cluster would otherwise start dozens of executors as the JVM ends.
