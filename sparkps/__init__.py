@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from sparkps.store.keyed import KeyedPartition
     from sparkps.store.partition import Partition
     from sparkps.store.spec import TableSpec
-    from sparkps.training import TrainResult, train
+    from sparkps.training import Epoch, TrainResult, train
 
 __version__ = "0.2.0"
 
@@ -75,6 +75,7 @@ __all__ = [
     "DataError",
     "DeadlineError",
     "DivergedError",
+    "Epoch",
     "KeyRoute",
     "KeyedPartition",
     "KeyedTable",
@@ -112,6 +113,7 @@ _MODULES = {
     "Address": "sparkps.net.link",
     "BSP": "sparkps.store.clock",
     "Bags": "sparkps.learn.data.bags",
+    "Epoch": "sparkps.training",
     "KeyRoute": "sparkps.client.key_route",
     "ByRank": "sparkps.store.collectives",
     "Reduction": "sparkps.store.collectives",

@@ -13,12 +13,12 @@ from sparkps.client.arithmetic import Arithmetic
 from sparkps.client.client import Client
 from sparkps.client.local_rows import LocalRows
 from sparkps.client.mirror import Mirror
+from sparkps.client.table_states import WholeState
 from sparkps.client.transfers import Pull, Push, Selection
 from sparkps.errors import ArgumentError, require, require_count
 from sparkps.jit import Array
 from sparkps.kernels.key_maps import taken
 from sparkps.kernels.keys import ascending
-from sparkps.net.link import Address
 from sparkps.store import protocol
 from sparkps.store.functions import pack
 from sparkps.store.spec import TableSpec
@@ -26,7 +26,7 @@ from sparkps.store.spec import TableSpec
 Answer = TypeVar("Answer")
 
 
-class Table(Arithmetic):
+class Table(Arithmetic, WholeState):
     """A handle on a sharded table, from `store.array`, `store.matrix`, `store.table` or `worker.table`.
 
     Values have the shape of `keys`, followed by the shape of a row. When `push` returns, the push has been
@@ -81,11 +81,6 @@ class Table(Arithmetic):
     def dtype(self) -> np.dtype:
         """The type of the values."""
         return self.spec.dtype
-
-    @property
-    def address(self) -> Address:
-        """Where the table's shards listen. Two handles are of the same store if their addresses are equal."""
-        return self._client.address
 
     @property
     def client(self) -> Client:

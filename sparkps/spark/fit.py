@@ -22,6 +22,7 @@ from sparkps.learn.model_limit import ModelLimit
 from sparkps.learn.trainer import Resources, Trainer
 from sparkps.report.progress import Progress
 from sparkps.report.run_record import RunRecord
+from sparkps.settings import Settings
 from sparkps.spark.cluster.properties import cores_a_task, is_single_jvm
 from sparkps.spark.cluster.queries import in_task
 from sparkps.spark.cluster.sessions import is_frame
@@ -57,20 +58,32 @@ class ResumeMatch(enum.Enum):
     WORK = enum.auto()  # what the workers run and which rows each has, as in `store.run`
 
 
+def settings_for(spark: SparkSession | None, options: PlacementOptions) -> Settings:
+    """Return the settings of a fit: those of the user's store, or else the session's."""
+    return options.store.launcher.settings if options.store else placement.settings_of(spark)
+
+
 class Fit:
     """The rows of a fit, and the workers and shards that it gets. Making one refuses what the cluster can't hold.
 
-    `rows` is a DataFrame, or anything that a `Partitioner` turns into data for workers that are threads.
+    `rows` is a DataFrame, or anything that a `Partitioner` turns into data for workers that are threads. Outside
+    Spark Connect, the thread that runs the fit calls `poll` ten times a second.
     """
 
     def __init__(
-        self, name: str, rows: Any, options: PlacementOptions, checkpoint_dir: str | os.PathLike[str] | None
+        self,
+        name: str,
+        rows: Any,
+        options: PlacementOptions,
+        checkpoint_dir: str | os.PathLike[str] | None,
+        poll: Callable[[], None] = lambda: None,
     ) -> None:
+        self._poll = poll
         self._name = name
         self._given_rows = rows
         self._options = options
         self._spark: SparkSession | None = rows.sparkSession if is_frame(rows) else None
-        self._settings = options.store.launcher.settings if options.store else placement.settings_of(self._spark)
+        self._settings = settings_for(self._spark, options)
         self._folder = None if checkpoint_dir is None else shared_directory(self._spark, checkpoint_dir)
         self._survey = Survey(rows)
         self._key = None  # of the note by which the same fit finds the number of workers that this one chooses
@@ -217,7 +230,12 @@ class Fit:
 
     def _in_store(self, store: ParameterStore, part: DriverPart, partitions: Any) -> tuple[RunRecord, Any]:
         with Progress(self._name.removesuffix(".fit"), self._settings.progress) as progress:
-            return part.run(store, partitions, self.workers, progress)
+
+            def watch(status: dict[str, Any]) -> None:
+                progress(status)
+                self._poll()
+
+            return part.run(store, partitions, self.workers, watch)
 
     def _in_new_stores(self, part: DriverPart, partitions: Any) -> tuple[RunRecord, Any]:
         """Run in a new store, and start over in another after a lost shard that the run couldn't restore."""

@@ -114,6 +114,36 @@ def items(table: str) -> Operation[tuple[Array, Array]]:
 
 
 @_any_shard
+def contents(table: str) -> Operation[tuple[dict[str, Any], dict[str, dict[str, Array]]]]:
+    """Get a partition's counters, and its rows with their optimizer state, by group."""
+    return ("contents", table)
+
+
+@_any_shard
+def begin_contents(table: str, counters: dict[str, Any], rows: int) -> Operation[None]:
+    """Start new contents for a partition, with room for so many rows, and keep them aside for `end_contents`."""
+    return ("begin_contents", table, counters, rows)
+
+
+@_any_shard
+def add_contents(group: str, arrays: dict[str, Array]) -> Operation[None]:
+    """Add rows of one group to the new contents."""
+    return ("add_contents", group, arrays)
+
+
+@_any_shard
+def copy_contents(table: str, source: str) -> Operation[None]:
+    """Do `begin_contents`, and add all of another table's partition."""
+    return ("copy_contents", table, source)
+
+
+@_any_shard
+def end_contents(succeeded: bool) -> Operation[None]:
+    """Put the new contents in their partition's place, or else discard them."""
+    return ("end_contents", succeeded)
+
+
+@_any_shard
 def open_view(view: str, table: str) -> Operation[int]:
     """Keep the partition's keys and weights as they are now, under the name `view`. The answer is their number."""
     return ("open_view", view, table)

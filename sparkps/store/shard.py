@@ -5,6 +5,7 @@
 | `TableServer` | declares, reads and drops tables |
 | `Participant` | stages changes, applies commit records, and votes |
 | `Generations` | keeps track of runs' workers, and runs their collectives |
+| `ContentsServer` | hands out and replaces whole partitions |
 | `CheckpointServer` | saves and loads the shard's partitions |
 | `Coordinator` | on shard 0 alone: decides all commits, and keeps the workers' clock |
 | `Lending` | on shard 0 alone: lends the tables to shards in the workers |
@@ -30,6 +31,7 @@ from sparkps.store.local_tables import LocalTables
 from sparkps.store.monitor import Monitor
 from sparkps.store.participant import Participant
 from sparkps.store.protocol import Operation, Write
+from sparkps.store.table_contents import ContentsServer
 from sparkps.store.table_server import TableServer
 from sparkps.store.voting import is_vote
 
@@ -56,6 +58,7 @@ class Shard:
         table_server = TableServer(monitor, self._tables, settings)
         checkpoints = CheckpointServer(self._tables, self._generations, self._is_busy)
         self._handlers = _Handlers(_routes_of_every_shard(table_server, participant, self._generations, checkpoints))
+        self._handlers.update(_routes_of_contents(ContentsServer(self._tables)))
         if self._coordinator:
             self._handlers.update(_routes_of_the_coordinator(self._coordinator))
             self._handlers.update(
@@ -176,6 +179,16 @@ def _routes_of_every_shard(
         _Bind(protocol.withdraw).to(generations.withdraw),
         _Bind(protocol.replay_failed).to(generations.replay_failed),
         _Bind(protocol.fail).to(generations.fail),
+    ]
+
+
+def _routes_of_contents(server: ContentsServer) -> list[_Route]:
+    return [
+        _Bind(protocol.contents).to(server.contents),
+        _Bind(protocol.begin_contents).to(server.begin_contents),
+        _Bind(protocol.add_contents).to(server.add_contents),
+        _Bind(protocol.copy_contents).to(server.copy_contents),
+        _Bind(protocol.end_contents).to(server.end_contents),
     ]
 
 

@@ -7,9 +7,20 @@ from sparkps.store.optim import Optimizer
 from sparkps.torch.embedding import Embedding
 
 
-def table_for(layer: Embedding, store: Store, path: str, optimizer: Optimizer, codec: Codec | None) -> KeyedTable:
-    """Return a table of the store that has a layer's rows. It is a new one, unless a frozen layer has one there."""
-    current = layer.table if layer.table is not None and store.holds(layer.table) else None
+def table_for(
+    layer: Embedding,
+    first: Embedding,
+    store: Store,
+    path: str,
+    optimizer: Optimizer,
+    codec: Codec | None,
+    with_rows: bool,
+) -> KeyedTable:
+    """Return a table of the store for a layer: a new one, unless a frozen layer has one there.
+
+    A new one gets the rows that the layer `first` has, or without `with_rows` none.
+    """
+    current = first.table if first.table is not None and store.holds(first.table) else None
     if current is not None and not layer.stand_in.requires_grad:
         return current
     name = _unused_name(store, f"embedding/{path}")
@@ -22,10 +33,12 @@ def table_for(layer: Embedding, store: Store, path: str, optimizer: Optimizer, c
         admit_after=layer.admit_after,
         max_age=layer.max_age,
     )
+    if not with_rows:
+        return table
     if current is not None:
         table.copy_from(current)
         return table
-    keys, rows = layer.items()
+    keys, rows = first.items()
     if len(keys):  # A push to the table itself would count as a gradient.
         start = store.keyed(f"{name}/start", layer.dim)
         start.push(rows, keys)
@@ -37,6 +50,6 @@ def table_for(layer: Embedding, store: Store, path: str, optimizer: Optimizer, c
 def _unused_name(store: Store, prefix: str) -> str:
     taken = store.table_names()
     number = 0
-    while f"{prefix}/{number}" in taken:
+    while {f"{prefix}/{number}", f"{prefix}/{number}/last"} & set(taken):
         number += 1
     return f"{prefix}/{number}"

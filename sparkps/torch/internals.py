@@ -66,3 +66,8 @@ def allow_pickling(module: nn.Module) -> None:
         layer.__class__ = type(cls.__name__, cls.__bases__, members)
         for name in tensor_names:  # The old properties refer to the original layer.
             parametrize._inject_property(layer, name)
+
+
+def note_optimizer_step(optimizer: torch.optim.Optimizer) -> None:
+    """Have a scheduler take it that the optimizer has stepped, so that it gives no warning of steps out of order."""
+    vars(optimizer)["_opt_called"] = True

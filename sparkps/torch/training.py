@@ -1,4 +1,4 @@
-"""`sparkps.torch.train`: a module as the loop's model."""
+"""`sparkps.torch.train`, and the checks of its arguments."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,19 +7,11 @@ import torch
 from torch import nn
 
 from sparkps import training
-from sparkps.client.store import Store
-from sparkps.client.table import KeyedTable
 from sparkps.errors import require
-from sparkps.learn.loop.plan import Plan
-from sparkps.learn.loop.trainable import Arrays
 from sparkps.store.optim import Adam, Optimizer
-from sparkps.torch.copying import copy_with
-from sparkps.torch.embedding import embeddings_of
-from sparkps.torch.embedding_tables import table_for
-from sparkps.torch.inputs import training_inputs
-from sparkps.torch.learner import ModuleSpec
-from sparkps.torch.state import hooks_of, register_hooks, set_untrained, trained_parameters, untrained_tensors
-from sparkps.torch.tensors import as_numpy
+from sparkps.torch.optimizer_checks import check_options
+from sparkps.torch.state import trained_parameters
+from sparkps.torch.trainable import ModuleModel, UserFunctions
 from sparkps.training.fitting import TrainResult, fit
 
 _DEFAULTS: Mapping[str, Any] = training.train.__kwdefaults__ or {}
@@ -31,7 +23,9 @@ def train(
     loss: Callable[..., torch.Tensor],
     *,
     evaluate: Callable[..., Mapping[str, Any]] | None = None,
-    optimizer: Optimizer | None = None,
+    optimizer: Optimizer | Callable[[nn.Module], torch.optim.Optimizer] | None = None,
+    scheduler: Callable[..., Any] | None = None,
+    scheduler_step: str | None = None,
     weight: str | None = None,
     **options: Any,
 ) -> TrainResult:
@@ -50,19 +44,25 @@ def train(
             it sees the copy that is being trained.
         evaluate: A function of `(module, features, labels)` that gets all rows of `validation` as tensors after each
             epoch, and returns numbers by name. By default validation reports the mean loss.
-        optimizer: One of `ps.optim`, since the shards run it. By default it is `ps.optim.Adam()`.
+        optimizer: A function from the module to a `torch.optim` optimizer, which every worker then runs. Or one of
+            `ps.optim`, which the shards run. By default it is `ps.optim.Adam()`.
+        scheduler: A function from that `torch.optim` optimizer to a scheduler. If it has a parameter `total_steps`, it
+            gets the number of updates. `ReduceLROnPlateau` watches the validation score that `monitor` names, or
+            without validation the training loss.
+        scheduler_step: Whether the scheduler steps after each "batch" or each "epoch". By default `OneCycleLR` and
+            `CyclicLR` step after each batch, and all others after each epoch.
         weight: A column with each row's weight in the loss.
         **options: The other keywords of `ps.train`, apart from `sparse`: such as `features`, `label`, `epochs`,
-            `batch_size`, `validation`, `early_stopping` and `num_workers`. With `store`, the rows of
-            `sparkps.torch.Embedding` layers stay in that store. `reduce` is "sum" by default if `loss` is a module
-            with `reduction="sum"`.
+            `batch_size`, `max_grad_norm`, `validation`, `early_stopping`, `callbacks`, `resume` and `num_workers`. With
+            `store`, the rows of `sparkps.torch.Embedding` layers stay in that store. `reduce` is "sum" by default if
+            `loss` is a module with `reduction="sum"`.
 
     Returns:
         A `TrainResult`, whose `model` is the trained copy, on the CPU and in eval mode.
 
     Raises:
-        ArgumentError: If an option is wrong, or the module has TorchScript, lazy layers without weights, or nothing
-            to train.
+        ArgumentError: If an option is wrong, if the optimizer fails a trial step, or if the module has TorchScript,
+            lazy layers without weights, or nothing to train.
         DataError: If the rows or the labels don't suit the module.
         DivergedError: If the loss or a gradient is NaN or infinite.
 
@@ -80,10 +80,22 @@ def train(
     require(not unknown, f"unknown options {unknown}; see help(ps.train) for those there are, apart from sparse")
     if getattr(loss, "reduction", None) == "sum":  # The sum over the joined batches is the sum of the workers' sums.
         options.setdefault("reduce", "sum")
-    options = {**_DEFAULTS, **options, "optimizer": Adam() if optimizer is None else optimizer, "weight": weight}
+    check_options(optimizer, scheduler, scheduler_step)
+    options = {
+        **_DEFAULTS,
+        **options,
+        "optimizer": optimizer if isinstance(optimizer, Optimizer) else Adam(),
+        "weight": weight,
+    }
     require(evaluate is None or options["validation"] is not None, "evaluate needs validation rows")
+    require(
+        evaluate is not None or options["monitor"] == "loss",
+        f"monitor={options['monitor']!r} needs evaluate, a function that returns that score",
+    )
+    _require_trainable(model, loss)
+    functions = UserFunctions(loss, evaluate, optimizer if callable(optimizer) else None, scheduler)
     with torch.random.fork_rng(devices=[]):  # Workers that are threads seed this process's stream.
-        return fit("torch.train", _ModuleModel(model, loss, evaluate, df, options), df, options)
+        return fit("torch.train", ModuleModel(model, functions, scheduler_step, df, options), df, options)
 
 
 def _check_arguments(model: nn.Module, loss: object, evaluate: object) -> None:
@@ -111,51 +123,3 @@ def _require_trainable(module: nn.Module, loss: object) -> None:
         own = set(map(id, module.parameters()))
         others = [name for name, parameter in trained_parameters(loss).items() if id(parameter) not in own]
         require(not others, f"the loss has parameters {others}, which wouldn't be trained; move them into the module")
-
-
-class _ModuleModel:
-    """A copy of the user's module, as the loop's `Trainable`."""
-
-    def __init__(self, module: nn.Module, loss: Any, evaluate: Any, rows: Any, options: Mapping[str, Any]) -> None:
-        _require_trainable(module, loss)
-        self._store_stays_open = options["store"] is not None
-        self._optimizer = options["optimizer"]
-        self._codec = options["codec"]
-        self._embeddings = embeddings_of(module)
-        self.has_keyed_tables = bool(self._embeddings)
-        self._tables: dict[str, KeyedTable] = {}
-        self._module, companions = copy_with(module, [loss, evaluate, hooks_of(module)], rows=False)
-        self._loss, self._evaluate, self._hooks = companions
-        self._module.cpu()
-        self.input_types = training_inputs(self._module, loss, rows, options)
-        self.parameters = {name: as_numpy(values) for name, values in trained_parameters(self._module).items()}
-        self.buffer_shapes = {name: tuple(each.shape) for name, each in untrained_tensors(self._module).items()}
-
-    def declare(self, store: Store) -> dict[str, KeyedTable]:
-        for path, layer in self._embeddings.items():
-            self._tables[path] = table_for(layer, store, path, self._optimizer, self._codec)
-        return self._tables
-
-    def discard(self, store: Store) -> None:
-        for path, table in self._tables.items():
-            if table is not self._embeddings[path].table:
-                store.drop(table.name)
-        self._tables = {}
-
-    def learner_factory(self, plan: Plan) -> ModuleSpec:
-        names = {path: table.name for path, table in self._tables.items()}
-        return ModuleSpec(self._module, self._loss, self._evaluate, self._hooks, names, plan)
-
-    def finish(self, parameters: Arrays, buffers: Arrays, peaks: dict[str | None, float]) -> nn.Module:
-        for name, parameter in trained_parameters(self._module).items():
-            parameter.data = torch.tensor(parameters[name], dtype=parameter.dtype)
-            parameter.grad = None
-        set_untrained(self._module, buffers)
-        register_hooks(self._module, self._hooks)
-        for path, layer in embeddings_of(self._module).items():
-            if self._store_stays_open:
-                layer.row_source = self._tables[path]
-            else:
-                layer.hold_rows_of(self._tables[path])
-        vars(self._module)["_sparkps_peaks"] = peaks  # for `transform`
-        return self._module.eval()

@@ -10,10 +10,11 @@ from sparkps.spark.parameter_store import ParameterStore
 from sparkps.store.clock import Consistency
 from sparkps.store.codec import Codec
 from sparkps.store.optim import SGD, Optimizer
+from sparkps.training.callbacks import Epoch
 from sparkps.training.fitting import TrainResult, fit
 from sparkps.training.preparing import Columns
 
-__all__ = ["TrainResult", "train"]
+__all__ = ["Epoch", "TrainResult", "train"]
 
 
 def train(
@@ -30,7 +31,12 @@ def train(
     validation: Any = None,
     evaluate: Callable[..., Mapping[str, float]] | None = None,
     early_stopping: int | None = None,
+    monitor: str = "loss",
+    monitor_mode: str | None = None,
+    callbacks: Sequence[Callable[[Epoch], object]] = (),
+    resume: TrainResult | None = None,
     optimizer: Optimizer | None = None,
+    max_grad_norm: float | None = None,
     epochs: int = 1,
     batch_size: int = 64,
     consistency: Consistency | None = None,
@@ -70,10 +76,16 @@ def train(
         validation: Rows for `evaluate`, as a DataFrame or a pair of arrays.
         evaluate: A function of `(model, features, labels)`. After each epoch it gets all rows of `validation`, and
             returns numbers by name.
-        early_stopping: With a number n, training stops when n epochs in a row bring no lower "loss" from `evaluate`,
-            and the best model is kept.
+        early_stopping: With a number n, training stops when n epochs in a row bring no better score, and the best
+            model is kept.
+        monitor: The name of that score, among those of `evaluate`.
+        monitor_mode: Whether a lower score is better, "min", or a higher one, "max". Only "loss" can do without it.
+        callbacks: Functions that the driver calls after each epoch, with a `ps.Epoch`.
+        resume: An earlier result to go on from, with its values, its optimizer's state and its history. The values of
+            `model` aren't used.
         optimizer: One from `ps.optim`. The default is SGD with a rate of 0.01.
-        epochs: The number of passes over the rows.
+        max_grad_norm: A gradient whose norm, over all parameters together, is larger than this is scaled down to it.
+        epochs: The number of passes over the rows. With `resume`, the number of further ones.
         batch_size: The rows in one worker's batch.
         consistency: `ps.BSP()`, which is the default, `ps.SSP(k)` or `ps.ASP()`.
         frequency: How often a worker exchanges with the store: every "batch", every "epoch", or every so many batches.

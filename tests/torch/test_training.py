@@ -77,7 +77,7 @@ def test_labels_and_features_get_the_type_and_shape_that_is_due(dtype):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"optimizer": torch.optim.SGD(network().parameters())}, "optimizer must come from ps.optim"),
+        ({"optimizer": torch.optim.SGD(network().parameters())}, "give a function of the module"),
         ({"loss": nn.CrossEntropyLoss}, r"such as nn.CrossEntropyLoss\(\)"),
         ({"loss": nn.CrossEntropyLoss(reduction="none")}, "loss must return a tensor with one number"),
         ({"loss": nn.MSELoss()}, r"gives the shape \(64, 3\) for labels of \(64,\)"),

@@ -20,6 +20,10 @@ class BestRows:
         turns = 1 if lockstep else 2
         self._copies = [_declare_like(store, f"{prefix}{turn}/", tables) for turn in range(turns)]
 
+    def start_from_tables(self) -> None:
+        """Take the tables' present rows for the best, before the first epoch."""
+        _copy(self._tables, self._copies[0])
+
     def to_score(self, improvements: int) -> dict[str, KeyedTable]:
         """Return the tables to score in place of the model's own: none in lockstep, and otherwise fresh copies."""
         if self._lockstep:

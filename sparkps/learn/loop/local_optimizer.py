@@ -37,6 +37,15 @@ class LocalOptimizer:
         """A view of the optimizer's state, with the shape (rows, arrays of state, columns)."""
         return self._cells[:, 1:]
 
+    def get_state(self) -> dict[str, Any]:
+        """Return the state, without the weights."""
+        return {"updates": self.updates, "state": self.state.copy()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take what `get_state` returned."""
+        self.updates = state["updates"]
+        self.state[:] = state["state"]
+
     def step(self, gradient: Gradient) -> Array | None:
         """Apply one gradient. Return the rows that may have changed, or None for all."""
         row_count, columns = self.weights.shape

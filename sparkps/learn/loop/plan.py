@@ -6,7 +6,7 @@ from numbers import Integral
 
 import numpy as np
 
-from sparkps.errors import require, require_count
+from sparkps.errors import require, require_count, require_positive
 from sparkps.store.clock import BSP, Consistency
 from sparkps.store.codec import Codec
 from sparkps.store.optim import FTRL, Optimizer
@@ -29,7 +29,11 @@ class Plan:
     shuffle: bool
     codec: Codec | None
     early_stopping: int | None
+    monitor: str
+    monitor_mode: str | None
+    max_grad_norm: float | None
     seed: int
+    earlier_epochs: int  # those of a result that training goes on from
 
     def __post_init__(self) -> None:
         kind = f"{type(self.optimizer).__module__}.{type(self.optimizer).__name__}"
@@ -42,6 +46,9 @@ class Plan:
         require_count("seed", self.seed, 0)
         if self.early_stopping is not None:
             require_count("early_stopping", self.early_stopping)
+        if self.max_grad_norm is not None:
+            require_positive("max_grad_norm", self.max_grad_norm)
+        self._check_monitor()
         require(
             isinstance(self.consistency, Consistency),
             f"consistency must be ps.BSP(), ps.SSP(k) or ps.ASP(), not {self.consistency!r}",
@@ -61,6 +68,15 @@ class Plan:
             f"model_averaging needs consistency=ps.BSP(), not {self.consistency!r}: it averages the models of one step",
         )
 
+    def _check_monitor(self) -> None:
+        require(isinstance(self.monitor, str), f"monitor must name one of evaluate's scores, not {self.monitor!r}")
+        mode = self.monitor_mode
+        require(mode in (None, "min", "max"), f'monitor_mode must be "min" or "max", not {mode!r}')
+        require(
+            mode or self.monitor == "loss" or not self.early_stopping,
+            f'early_stopping on "{self.monitor}" needs monitor_mode: "max" if higher is better, and otherwise "min"',
+        )
+
     @property
     def synchronous(self) -> bool:
         """Whether the consistency mode is BSP, with or without backups."""
@@ -75,6 +91,11 @@ class Plan:
     def lockstep(self) -> bool:
         """Whether every step waits for every worker."""
         return self.synchronous and not self.backup
+
+    @property
+    def joins_batches(self) -> bool:
+        """Whether each step is one update for all workers' batches joined."""
+        return self.lockstep and self.window == 1 and not self.model_averaging
 
     @property
     def window(self) -> int | None:

@@ -148,6 +148,15 @@ class _ParameterCopy:
         if self._log is not None:
             self._log.replay(committed)
 
+    def get_state(self) -> dict[str, Any] | None:
+        """Return the whole state of the optimizer that takes local steps, if there is one."""
+        return None if self._local is None else self._local.get_state()
+
+    def set_state(self, state: dict[str, Any] | None) -> None:
+        """Take what `get_state` returned in an earlier call."""
+        if self._local is not None and state is not None:
+            self._local.set_state(state)
+
     def push_change(self, weight: float, what: str) -> None:
         """Push this worker's part of the mean of the models, as a change: that suits codecs and sparse rows."""
         if self._local is None or not self._stepped:
@@ -233,6 +242,23 @@ class Replica:
         """Restore the local optimizer's state from the committed worker state."""
         for parameter in self._parameters.values():
             parameter.resume(committed)
+
+    def get_state(self) -> dict[str, Any] | None:
+        """Return what this worker's optimizer needs to go on in a later call, or None if it takes no local steps."""
+        if self._optimizer is None:
+            return None
+        return {name: parameter.get_state() for name, parameter in self._parameters.items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take what `get_state` returned in an earlier call."""
+        for name, parameter in self._parameters.items():
+            parameter.set_state(state[name])
+
+    def skip_step(self) -> None:
+        """Take part in a step in which this worker has no rows. Here that takes nothing."""
+
+    def end_epoch(self, epochs: int, score: float | None) -> None:
+        """Learn that so many epochs have ended. The store's optimizers count only updates."""
 
     def overwrite(self, edited: dict[str, Array]) -> None:
         """Take the parameters that the model has written to in a batch, ahead of that batch's gradients."""

@@ -18,7 +18,7 @@ class EpochSchedule:
         visits: The rows that this worker goes through in an epoch, with any repeats.
         visit_weight: What one of those visits counts for.
         pushes: The pushes of an epoch, by all workers together.
-        validator: The rank of the worker that validates, which is the first that has rows.
+        leader: The rank of the first worker that has rows. It validates, and speaks for all.
     """
 
     def __init__(self, counts: Array, rank: int, plan: Plan) -> None:
@@ -39,7 +39,7 @@ class EpochSchedule:
         self.visits = int(self._visits[rank])
         self.visit_weight = int(counts[rank]) / self.visits
         self.pushes = int(windows.sum())
-        self.validator = int(has_rows.argmax())
+        self.leader = int(has_rows.argmax())
 
     def window(self, step: int) -> slice:
         """Return this worker's part of the step, as positions in the epoch's order of rows."""

@@ -1,43 +1,25 @@
-"""One worker's part of the loop: its steps and, on one of the workers, the validation after each epoch."""
+"""One worker's part of the loop: its steps, and what all workers do when an epoch ends."""
 
 import math
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from sparkps.client.table import Table
 from sparkps.client.worker import Worker
 from sparkps.errors import ArgumentError
 from sparkps.jit import Array
 from sparkps.kernels.keys import seed_of
-from sparkps.learn.loop.best_rows import BestRows
-from sparkps.learn.loop.buffers import Buffers
 from sparkps.learn.loop.examples import Examples, HeldExamples
-from sparkps.learn.loop.gradients import Gradient, ParameterSpec, checked_gradients, require_finite, where
-from sparkps.learn.loop.plan import Plan
+from sparkps.learn.loop.gradients import Gradient, checked_gradients, require_finite, where
+from sparkps.learn.loop.joined_replica import ClippingReplica, OptimizingReplica
+from sparkps.learn.loop.joining import clipped, norm_of
 from sparkps.learn.loop.replica import Replica
+from sparkps.learn.loop.review import Reviewer
 from sparkps.learn.loop.schedule import EpochSchedule
-from sparkps.learn.loop.trainable import LearnerFactory
-from sparkps.learn.loop.validation import Validation
+from sparkps.learn.loop.setup import PUSHES, LoopSetup
 
-CONTROL_ROWS = 2
-_PUSHES, _STOP = range(CONTROL_ROWS)  # the pushes so far, which count epochs under SSP and ASP; and whether to stop
-_POLL_SECONDS = 0.005
 _REPORT_SECONDS = 0.05
-
-
-class LoopSetup(NamedTuple):
-    """What all workers share: the options, the model's code and the tables. It holds none of the model's values."""
-
-    plan: Plan
-    new_learner: LearnerFactory
-    validates: bool
-    specs: dict[str, ParameterSpec]  # by parameter
-    table_names: dict[str, str]  # by parameter
-    buffers: Buffers
-    best_rows: BestRows
-    control: Table  # The driver's handle. Its writes apply at once, so that outside lockstep no step can drop them.
 
 
 class WorkerLoop:
@@ -45,40 +27,48 @@ class WorkerLoop:
 
     Attributes:
         losses: For each epoch, the sum of its rows' losses, and the number of those rows.
-        validation: The scores so far, on the worker that validates.
+        replica: The worker's copy of the model.
+        reviewer: On the leader, if epochs are validated or reported.
     """
 
-    def __init__(self, setup: LoopSetup, worker: Worker, examples: HeldExamples, schedule: EpochSchedule) -> None:
+    def __init__(
+        self,
+        setup: LoopSetup,
+        worker: Worker,
+        examples: HeldExamples,
+        schedule: EpochSchedule,
+        validation_rows: Examples | None,
+    ) -> None:
+        """Only the leader needs `validation_rows`."""
         plan = setup.plan
         self._setup = setup
         self._plan = plan
         self._worker = worker
         self._examples = examples
         self._schedule = schedule
-        self._replica = Replica(worker, setup.specs, setup.table_names, plan)
+        self.replica = _new_replica(setup, worker, schedule)
         self._learner = setup.new_learner(worker, examples)
         self._in_gradient = worker.phase("gradient")
-        self._counts_pushes = setup.validates and not plan.synchronous
-        self._control = None  # this worker's own handle, where the loop needs the table
-        if self._counts_pushes or plan.early_stopping:
-            self._control = worker.table(setup.control.name)
+        self._control = worker.table(setup.control.name) if setup.reviews and not plan.lockstep else None
+        self._watches_score = setup.new_optimizer is not None and setup.new_optimizer.watches_score
+        self._awaits_review = plan.lockstep and bool(plan.early_stopping or setup.reporter or self._watches_score)
         self._rows_done = 0
-        self._validation_rows: Examples | None = None
+        self._has_ended = False
         self.losses = np.zeros((plan.epochs, 2))
-        self.validation: Validation | None = None
-        if setup.validates and worker.rank == schedule.validator:
-            self.validation = Validation(plan.early_stopping)
+        self.reviewer: Reviewer | None = None
+        if setup.reviews and worker.rank == schedule.leader:
+            self.reviewer = Reviewer(setup, worker, self._learner, self.replica, validation_rows)
+        self._start()
         self._resume(worker.recall())
 
-    def run(self, validation_rows: Examples | None) -> None:
-        """Take all remaining steps. Only the worker that has a `validation` needs `validation_rows`."""
+    def run(self) -> None:
+        """Take all remaining steps."""
         worker = self._worker
         schedule = self._schedule
-        self._validation_rows = validation_rows
         epoch = -1
         next_report = 0.0
-        stop = False
-        if worker.step:  # This worker has resumed, perhaps before it had validated the last step.
+        stop = self._has_ended
+        if worker.step and not stop:  # This worker has resumed, perhaps before the last epoch was reviewed.
             stop = self._after_step(self._control.pull() if self._control else None)
         while worker.step < self._plan.epochs * schedule.steps and not stop:
             epoch = worker.step // schedule.steps
@@ -87,118 +77,137 @@ class WorkerLoop:
             if now >= next_report:
                 next_report = now + _REPORT_SECONDS
                 self._report(epoch, worker.step + 1)
-            stop = self._after_step(self._replica.clock(self._control))
+            stop = self._after_step(self.replica.clock(self._control))
         self._report(epoch, worker.step)
-        if self.validation and not stop:
-            self._validate_the_rest(self.validation)
+        if self._awaits_review and not self._has_ended:
+            # All workers commit the end together, so that none goes on alone after a recovery.
+            worker.remember(ended=True)
+            self.replica.remember()
+            worker.clock()
+        if self.reviewer and not stop and not self._plan.lockstep:
+            if self._plan.synchronous:
+                self.reviewer.review(self._plan.epochs, _mean(self.losses[-1]))
+            self.reviewer.review_the_rest(schedule.pushes, _mean(self.losses[-1]))
+
+    def _start(self) -> None:
+        """Take over from the result that training goes on from, if there is one."""
+        start = self._setup.start
+        self._learner.set_buffers(start.buffers or {})
+        if start.optimizers:
+            state = start.optimizers[self._worker.rank % len(start.optimizers)]
+            if state is not None:
+                self.replica.set_state(state)
 
     def _resume(self, committed: dict[str, Any]) -> None:
         if not committed:
             return
         for epoch in range(self._plan.epochs):
             self.losses[epoch] = committed.get(f"loss {epoch}", 0)
+        self._has_ended = committed.get("ended", False)
         self._learner.set_buffers(committed.get("buffers", {}))
-        self._replica.resume(committed)
-        if self.validation:
-            self.validation.resume(committed)
+        self.replica.resume(committed)
+        if self.reviewer:
+            self.reviewer.validation.resume(committed)
 
     def _step(self, epoch: int) -> None:
         """Work through this step's batches, and stage the pushes."""
         worker = self._worker
+        plan = self._plan
         schedule = self._schedule
         window = schedule.window(worker.step)
         if window.start == window.stop:
             self._learner.skip_step()
+            self.replica.skip_step()
+            self.replica.remember()
             return
         is_first_window = self._rows_done == 0
-        updates = worker.step if self._plan.synchronous else worker.step * schedule.pushes // schedule.steps
-        self._replica.match_table_rate(updates)
-        batch_size = self._plan.batch_size
-        for start in range(window.start, window.stop, batch_size):
+        steps = self._setup.start.steps + worker.step
+        self.replica.match_table_rate(steps if plan.synchronous else steps * schedule.pushes // schedule.steps)
+        overall_epoch = plan.earlier_epochs + epoch
+        for start in range(window.start, window.stop, plan.batch_size):
             with self._in_gradient:
-                seed = seed_of(self._plan.seed, worker.rank, epoch, start)
-                batch = self._examples.batch(epoch, start, min(start + batch_size, schedule.visits))
+                seed = seed_of(plan.seed, worker.rank, overall_epoch, start)
+                batch = self._examples.batch(overall_epoch, start, min(start + plan.batch_size, schedule.visits))
                 gradients = self._gradients(epoch, batch, seed)
-            self._replica.take(gradients, last=start + batch_size >= window.stop)
+            self.replica.take(gradients, last=start + plan.batch_size >= window.stop)
 
-        self._replica.push(schedule.fraction(worker.step), schedule.visit_weight)
-        self._replica.remember()
+        self.replica.push(schedule.fraction(worker.step), schedule.visit_weight)
+        self.replica.remember()
         ends_epoch = window.stop == schedule.visits
         buffers = self._learner.changed_buffers(compare=is_first_window or ends_epoch)
         worker.remember(**{f"loss {epoch}": self.losses[epoch].tolist(), "buffers": buffers})
         if ends_epoch:
             self._setup.buffers.publish(worker, buffers, self._examples.size)
-        if self._control and self._counts_pushes:
-            self._control.push(1, _PUSHES)
+        if self._control and not plan.synchronous:
+            self._control.push(1, PUSHES)
 
     def _gradients(self, epoch: int, batch: Examples, seed: int) -> dict[str, Gradient]:
         """Run the model on one batch, add its loss to the epoch's, and return its checked gradients."""
-        model = self._replica.model()
+        model = self.replica.model()
         rows = batch.size
         loss, given = self._learner.gradient(model, batch, seed)
         gradients = checked_gradients(given, self._setup.specs, self._worker)
-        self._replica.overwrite(self._learner.edited(model))
+        self.replica.overwrite(self._learner.edited(model))
         if loss is not None:
             self.losses[epoch] += _checked_loss(loss, self._worker) * rows, rows
         self._rows_done += rows
+        if self._plan.max_grad_norm and not self._plan.joins_batches:
+            return clipped(gradients, norm_of(gradients), self._plan.max_grad_norm)
         return gradients
 
     def _report(self, epoch: int, steps_done: int) -> None:
-        loss_sum, rows = self.losses[epoch]
-        loss = {"loss": loss_sum / rows} if rows else {}
+        loss = {"loss": _mean(self.losses[epoch])} if self.losses[epoch, 1] else {}
         all_steps = self._plan.epochs * self._schedule.steps
         self._worker.report(done=steps_done, total=all_steps, rows=self._rows_done, **loss)
 
     def _after_step(self, control: Array | None) -> bool:
-        """Validate, if an epoch other than the last has ended. Return whether to stop."""
+        """Do what is due if an epoch has ended. Return whether to stop."""
+        ended, steps_since = divmod(self._worker.step, self._schedule.steps)
+        if self._plan.lockstep:
+            return not steps_since and ended <= self._plan.epochs and self._end_epoch(ended)
         pushes, told_to_stop = (0, 0) if control is None else control
-        if self.validation is None:
+        if self.reviewer is None:
             return bool(told_to_stop)
-        schedule = self._schedule
-        ended = self._worker.step // schedule.steps if self._plan.synchronous else pushes // schedule.pushes
-        self._validate(self.validation, min(ended, self._plan.epochs - 1))
-        return self.validation.exhausted or bool(told_to_stop)
+        if not self._plan.synchronous:
+            ended = int(pushes) // self._schedule.pushes
+        ended = min(ended, self._plan.epochs - 1)  # The last epoch is reviewed on the final model.
+        self.reviewer.review(ended, _mean(self.losses[ended - 1]))
+        return self.reviewer.validation.has_ended or bool(told_to_stop)
 
-    def _validate(self, validation: Validation, ended: int) -> None:
-        """Score the model for any of the first `ended` epochs that lack a score."""
-        if len(validation.scores) >= ended or validation.exhausted:
-            return
-        assert self._validation_rows is not None
-        setup = self._setup
-        with self._worker.phase("validation"):
-            model = self._replica.model()
-            buffers = setup.buffers.means(self._worker.keyed_table)
-            # Taking the rows by index makes a copy, which `evaluate` may change.
-            rows = self._validation_rows.take(np.arange(self._validation_rows.size))
-            tables = setup.best_rows.to_score(validation.improvements)
-            scores = self._learner.evaluate(model, buffers, tables, rows)
-            is_best = validation.record(scores, model, buffers, int(ended))
-            self._worker.remember(**validation.worker_state(with_best=is_best))
-            if is_best:
-                setup.best_rows.keep(self._worker)
-            if validation.exhausted:
-                control = self._control if self._plan.lockstep and self._control else setup.control
-                control.push(1, _STOP)
+    def _end_epoch(self, ended: int) -> bool:
+        """End an epoch in lockstep. If its review may change what comes next, all workers wait for that."""
+        reviewer = self.reviewer
+        losses = self.losses[ended - 1]
+        loss = _mean(self._worker.all_reduce(losses) if self._awaits_review else losses)
+        if reviewer:
+            reviewer.review(ended, loss)
+        stop = False
+        score = loss
+        if self._awaits_review and self._setup.reviews:
+            verdict = None
+            if reviewer:
+                if self._watches_score and self._setup.validates:
+                    score = reviewer.validation.monitored("the scheduler")
+                verdict = [reviewer.validation.has_ended, score if self._watches_score else 0.0]
+            stop, score = self._worker.all_reduce(verdict, "max")
+        self.replica.end_epoch(self._plan.earlier_epochs + ended, float(score) if self._watches_score else None)
+        return bool(stop)
 
-    def _validate_the_rest(self, validation: Validation) -> None:
-        """Score the last epoch. Under SSP and ASP, epochs go on ending for as long as other workers take steps."""
-        epochs = self._plan.epochs
-        if self._plan.synchronous:
-            self._validate(validation, epochs)
-        while len(validation.scores) < epochs and not validation.exhausted:
-            ended = self._await_epoch(len(validation.scores) + 1)
-            self._replica.pull()
-            self._validate(validation, ended)
 
-    def _await_epoch(self, epoch: int) -> int:
-        """Return the number of epochs that have ended, once it is at least `epoch`."""
-        with self._worker.phase("wait"):
-            while True:
-                ended = int(self._setup.control.pull(_PUSHES)) // self._schedule.pushes
-                if ended >= epoch:
-                    return ended
-                time.sleep(_POLL_SECONDS)
-                self._worker.raise_if_run_ended()
+def _new_replica(setup: LoopSetup, worker: Worker, schedule: EpochSchedule) -> Replica:
+    plan = setup.plan
+    if setup.new_optimizer is not None:
+        steps = setup.start.steps + plan.epochs * schedule.steps
+        optimizer = setup.new_optimizer(steps)
+        return OptimizingReplica(worker, setup.specs, setup.table_names, plan, optimizer, schedule.leader)
+    kind = ClippingReplica if plan.max_grad_norm and plan.joins_batches else Replica
+    return kind(worker, setup.specs, setup.table_names, plan)
+
+
+def _mean(losses: Array) -> float:
+    """Return the mean from a sum of losses and a number of rows, or NaN if there are no rows."""
+    loss_sum, rows = losses
+    return float(loss_sum / rows) if rows else math.nan
 
 
 def _checked_loss(loss: Any, worker: Worker) -> float:

@@ -13,6 +13,7 @@ from sparkps.client.worker import Worker
 from sparkps.errors import require
 from sparkps.jit import Array
 from sparkps.learn.loop.examples import Examples, HeldExamples, InputTypes
+from sparkps.learn.loop.gradients import Gradient
 from sparkps.learn.loop.plan import Plan
 
 Arrays = dict[str, Array]
@@ -47,22 +48,65 @@ class Learner(Protocol):
 LearnerFactory = Callable[[Worker, HeldExamples], Learner]
 
 
+class WorkerOptimizer(Protocol):
+    """A model's own optimizer with a copy of the parameters. Every worker has one, and all take the same steps."""
+
+    def parameters(self) -> Arrays:
+        """Return the values, which the next step may change in place."""
+
+    def assign(self, values: Arrays) -> None:
+        """Set some of the parameters."""
+
+    def step(self, gradients: dict[str, Gradient]) -> None:
+        """Update the parameters that have a gradient."""
+
+    def end_epoch(self, epochs: int, score: float | None) -> None:
+        """Learn that so many epochs have ended, unless that is known. `score` is given if the optimizer watches one."""
+
+    def get_state(self) -> dict[str, Any]:
+        """Return all that changes, as worker state, with the values under "parameters". It may share their memory."""
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take what `get_state` returned. The optimizer has taken no step of its own."""
+
+
+class OptimizerFactory(Protocol):
+    """What makes each worker's `WorkerOptimizer`. It is pickled for the workers."""
+
+    @property
+    def watches_score(self) -> bool:
+        """Whether the optimizer needs each epoch's score."""
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of the optimizer's `get_state`."""
+
+    def __call__(self, total_steps: int) -> WorkerOptimizer:
+        """Return an optimizer for a training of so many steps."""
+
+
 class Trainable(Protocol):
     """A model, on the driver. Buffers are arrays that a worker changes by itself, such as a running mean."""
 
     parameters: Arrays
     buffer_shapes: dict[str, tuple[int, ...]]
     input_types: InputTypes
-    has_keyed_tables: bool
+    keyed_names: list[str]  # those of the keyed tables' gradients
+    keeps_tables: bool  # whether the trained model's keyed tables stay in the store
+    own_optimizer: OptimizerFactory | None  # for the parameters, in place of the plan's
+    optimizer_name: str | None  # of `own_optimizer`, for a check that training goes on with the same
 
-    def declare(self, store: Store) -> dict[str, KeyedTable]:
-        """Make the model's keyed tables, and return them by the names of their gradients."""
+    def declare(self, store: Store, with_rows: bool) -> dict[str, KeyedTable]:
+        """Make the keyed tables, and return them by `keyed_names`. Without `with_rows`, they may be left empty."""
 
     def discard(self, store: Store) -> None:
         """Drop the tables that `declare` made."""
 
     def learner_factory(self, plan: Plan) -> LearnerFactory:
         """Return what makes a worker's `Learner`. It is pickled for the workers."""
+
+    def copy_with(self, parameters: Arrays, buffers: Arrays) -> Any:
+        """Return a copy of the model with these values, while training is under way."""
 
     def finish(self, parameters: Arrays, buffers: Arrays, peaks: dict[str | None, float]) -> Any:
         """Return the trained model. The store is still open. `peaks` has each input's `RoundingReport.peak`."""
@@ -110,7 +154,9 @@ def _read_only(model: Arrays) -> Arrays:
 class ArrayModel:
     """A dict of arrays and its gradient function, as the loop's `Trainable`."""
 
-    has_keyed_tables = False
+    keeps_tables = False
+    own_optimizer: OptimizerFactory | None = None
+    optimizer_name: str | None = None
 
     def __init__(self, model: Mapping[str, Any], gradient: ModelFunction, evaluate: ModelFunction | None) -> None:
         require(
@@ -122,10 +168,11 @@ class ArrayModel:
             _require_function("evaluate", evaluate)
         self.parameters = {name: _parameter(name, values) for name, values in model.items()}
         self.buffer_shapes: dict[str, tuple[int, ...]] = {}
+        self.keyed_names: list[str] = []
         self.input_types = InputTypes(np.result_type(*{values.dtype for values in self.parameters.values()}))
         self._learner = _FunctionLearner(gradient, evaluate)
 
-    def declare(self, store: Store) -> dict[str, KeyedTable]:
+    def declare(self, store: Store, with_rows: bool) -> dict[str, KeyedTable]:
         """Return no tables, since a dict of arrays has no keyed ones."""
         return {}
 
@@ -135,6 +182,10 @@ class ArrayModel:
     def learner_factory(self, plan: Plan) -> LearnerFactory:
         """Return the user's functions."""
         return self._learner
+
+    def copy_with(self, parameters: Arrays, buffers: Arrays) -> Arrays:
+        """Return a copy of the parameters."""
+        return {name: values.copy() for name, values in parameters.items()}
 
     def finish(self, parameters: Arrays, buffers: Arrays, peaks: dict[str | None, float]) -> Arrays:
         """Return the parameters."""

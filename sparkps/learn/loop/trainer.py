@@ -1,8 +1,7 @@
-"""The loop as a trainer: it declares the tables, starts each worker's steps, and collects the result."""
+"""The loop as a trainer: it declares the tables, and starts each worker's steps."""
 
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,26 +9,28 @@ import numpy as np
 from sparkps.client.store import Store
 from sparkps.client.table import Table
 from sparkps.client.worker import Worker
-from sparkps.errors import DataError, require
+from sparkps.errors import DataError
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
+from sparkps.learn.loop import resuming
 from sparkps.learn.loop.best_rows import BestRows
 from sparkps.learn.loop.buffers import Buffers
+from sparkps.learn.loop.collecting import Collector, LoopResult
 from sparkps.learn.loop.examples import Examples, HeldExamples, Loaded
-from sparkps.learn.loop.gradients import ParameterSpec, require_finite
+from sparkps.learn.loop.gradients import ParameterSpec
 from sparkps.learn.loop.mixing import workers_are_alike
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.rounding import RoundingReport
 from sparkps.learn.loop.schedule import EpochSchedule
-from sparkps.learn.loop.steps import CONTROL_ROWS, LoopSetup, WorkerLoop
-from sparkps.learn.loop.trainable import Arrays, Trainable
-from sparkps.learn.loop.validation import Validation
+from sparkps.learn.loop.setup import CONTROL_ROWS, LoopSetup, Reporter
+from sparkps.learn.loop.steps import WorkerLoop
+from sparkps.learn.loop.trainable import Trainable
 from sparkps.learn.trainer import Resources, Training
+from sparkps.store.buffers import size_of
 from sparkps.store.optim import Optimizer
 
 PREFIX = "train/"  # of the tables that are of no use once the loop has ended
-
-History = dict[str, list[float]]  # curves by name, with a number for each epoch
+_LOCAL_STATE_BYTES = 64 << 20  # If all workers' local optimizers have more, a later call starts them anew.
 
 
 class Inputs(NamedTuple):
@@ -41,12 +42,6 @@ class Inputs(NamedTuple):
     must_be_alike: bool = False  # whether to train only if the rows are well mixed among the workers
 
 
-class _LoopResult(NamedTuple):
-    losses: Array  # for each epoch: the sum of its rows' losses, and the number of those rows
-    validation: Validation | None
-    peaks: dict[str | None, float]  # each input's `RoundingReport.peak`
-
-
 class LoopTrainer(NamedTuple):
     """The trainer of a user's own model."""
 
@@ -54,32 +49,45 @@ class LoopTrainer(NamedTuple):
     inputs: Inputs
     plan: Plan
     workers: int
+    earlier: resuming.State | None  # of a result to go on from
+    reporter: Reporter | None
 
     def start(self, store: Store, resources: Resources) -> Training:
-        """Declare a table for each parameter, and the loop's own tables."""
+        """Declare a table for each parameter that the store optimizes, and the loop's own tables."""
         model = self.model
         plan = self.plan
+        start = resuming.workers_start(self.earlier)
         optimizer = plan.table_optimizer(self.workers)
-        tables = {name: self._declare(store, name, values, optimizer) for name, values in model.parameters.items()}
-        keyed = model.declare(store)
+        stored = {} if model.own_optimizer else model.parameters
+        tables = {name: self._declare(store, name, values, optimizer) for name, values in stored.items()}
+        has_best = bool(plan.early_stopping and start.early_stopping)
+        keyed = model.declare(store, with_rows=self.earlier is None or has_best)
+        tables |= keyed
+        best_rows = BestRows(store, f"{PREFIX}best/", keyed if plan.early_stopping else {}, plan.lockstep)
+        if has_best:
+            best_rows.start_from_tables()
+        if self.earlier is not None:
+            resuming.restore_tables(self.earlier, store, tables)
         specs = {name: ParameterSpec(values.shape, values.dtype) for name, values in model.parameters.items()}
         specs |= {name: ParameterSpec(table.shape, table.dtype) for name, table in keyed.items()}
         setup = LoopSetup(
             plan=plan,
             new_learner=model.learner_factory(plan),
+            new_optimizer=model.own_optimizer,
             validates=self.inputs.validation is not None,
+            reporter=self.reporter,
             specs=specs,
-            table_names={name: table.name for name, table in (tables | keyed).items()},
+            table_names={name: table.name for name, table in tables.items()},
             buffers=Buffers(store, f"{PREFIX}buffers", model.buffer_shapes),
             control=store.array(f"{PREFIX}control", CONTROL_ROWS, dtype="int64"),
-            best_rows=BestRows(store, f"{PREFIX}best/", keyed if plan.early_stopping else {}, plan.lockstep),
+            best_rows=best_rows,
+            start=start,
         )
-        return Training(_LoopWork(setup, self.inputs), partial(self._collect, store, setup))
+        collect = Collector(model, store, setup, self.earlier, resources.model_limit.max_bytes // 2 or math.inf)
+        return Training(_LoopWork(setup, self.inputs), collect)
 
     def _declare(self, store: Store, name: str, values: Array, optimizer: Optimizer | None) -> Table:
         """Declare a parameter's table: a matrix with a row for each index of its first axis, or else an array."""
-        require(values.size, f"parameter {name!r} is empty: its shape is {values.shape}")
-        require(np.isfinite(values).all(), f"parameter {name!r} starts with NaN or infinity")
         table_name = f"{PREFIX}parameter/{name}"
         options: dict[str, Any] = {"dtype": values.dtype, "optimizer": optimizer, "codec": self.plan.codec}
         if values.ndim <= 1:
@@ -87,45 +95,6 @@ class LoopTrainer(NamedTuple):
         rows = len(values)
         columns = math.prod(values.shape[1:])
         return store.matrix(table_name, rows, columns, init=values.reshape(rows, columns), **options)
-
-    def _collect(
-        self, store: Store, setup: LoopSetup, results: list[_LoopResult | None]
-    ) -> tuple[Any, History, int | None] | None:
-        """Return the trained model, its history and its best epoch; or None, if the rows weren't well mixed."""
-        finished = [result for result in results if result is not None]
-        if not finished:
-            self.model.discard(store)
-            return None
-        validation = next((result.validation for result in finished if result.validation), Validation(None))
-        history = _history(finished, validation, self.plan)
-        setup.best_rows.restore(validation.improvements)
-        parameters, buffers = validation.best or _final_values(store, setup)
-        for name, values in parameters.items():
-            require_finite(values, f"after the last step, parameter {name!r}")
-        trained = self.model.finish(parameters, buffers, finished[0].peaks)
-        return trained, history, validation.best_epoch or None
-
-
-def _history(results: list[_LoopResult], validation: Validation, plan: Plan) -> History:
-    """Return the mean loss of each epoch, if the model gave losses, and each validation score."""
-    epochs = len(validation.scores) or plan.epochs
-    totals = np.asarray(sum(result.losses for result in results))
-    loss_sums, rows = totals[:epochs].T
-    history = {"loss": (loss_sums / rows).tolist()} if rows.all() else {}
-    if validation.scores:
-        for name in validation.scores[0]:
-            history[f"validation {name}"] = [scores[name] for scores in validation.scores]
-    return history
-
-
-def _final_values(store: Store, setup: LoopSetup) -> tuple[Arrays, Arrays]:
-    """Return the parameters that aren't keyed, and the buffers' means."""
-    parameters = {
-        name: store.table(setup.table_names[name]).pull().reshape(spec.shape)
-        for name, spec in setup.specs.items()
-        if not spec.is_keyed
-    }
-    return parameters, setup.buffers.means(store.keyed_table)
 
 
 class _LoopWork:
@@ -135,7 +104,7 @@ class _LoopWork:
         self._setup = setup
         self._inputs = inputs
 
-    def __call__(self, worker: Worker, source: Iterable[Any]) -> _LoopResult | None:
+    def __call__(self, worker: Worker, source: Iterable[Any]) -> LoopResult | None:
         """Train. Return None if this worker has no rows, or if the rows must be well mixed and aren't."""
         plan = self._setup.plan
         worker.resume()
@@ -152,11 +121,16 @@ class _LoopWork:
             if self._inputs.must_be_alike and not workers_are_alike(worker, examples):
                 return None
             schedule = EpochSchedule(counts, worker.rank, plan)
-            loop = WorkerLoop(self._setup, worker, examples, schedule)
-            validation_rows = self._validation_rows(worker, examples, loaded.reports) if loop.validation else None
+            validates = self._setup.validates and worker.rank == schedule.leader
+            validation_rows = self._validation_rows(worker, examples, loaded.reports) if validates else None
+            loop = WorkerLoop(self._setup, worker, examples, schedule, validation_rows)
         with worker.phase("update"):  # all that the steps don't count under another name
-            loop.run(validation_rows)
-        return _LoopResult(loop.losses * schedule.visit_weight, loop.validation, peaks)
+            loop.run()
+        optimizer = loop.replica.get_state()
+        if self._setup.new_optimizer is None and size_of([optimizer]) * worker.size > _LOCAL_STATE_BYTES:
+            optimizer = None
+        validation = loop.reviewer.validation if loop.reviewer else None
+        return LoopResult(loop.losses * schedule.visit_weight, validation, peaks, schedule.steps, optimizer)
 
     def _row_counts(self, worker: Worker, chunks: SpillList[Examples]) -> Array:
         """Return every worker's number of rows, once all are known to have rows of the same size."""

@@ -169,7 +169,7 @@ def _parts_of_object(value: Any) -> Iterable[Any]:
     kind = type(value).__name__
     if isinstance(value, Broadcast) or (package, kind) == ("pyspark", "Broadcast"):
         return [value.value]
-    if (package == "pyspark" and "Accumulator" in kind) or (package, kind) == ("sparkps", "Metrics"):
+    if (package == "pyspark" and "Accumulator" in kind) or (package == "sparkps" and kind in ("Metrics", "Address")):
         return []
     if package == "torch" and hasattr(value, "detach"):  # A tensor pickles with its address.
         return [value.detach().cpu().double().numpy(), value.requires_grad]

@@ -20,7 +20,7 @@ from sparkps.net.hosts import Hosts, ProcessHosts, ThreadHosts
 from sparkps.net.interfaces import own_address
 from sparkps.net.link import Address
 from sparkps.net.rendezvous import RendezvousClient, RendezvousServer
-from sparkps.net.server import LOOPBACK, ShardServer
+from sparkps.net.server import LOOPBACK, Service, ShardServer
 from sparkps.net.tls import SPARK_ENCRYPTION
 from sparkps.settings import PREFIX, Settings, check_names
 from sparkps.spark.cluster.failures import NO_ROUTE, first_line, is_loss, message_of
@@ -123,6 +123,14 @@ def _driver_addresses(spark: SparkSession | None, settings: Settings) -> tuple[s
     host = conf.get("spark.driver.host", "")
     interface = driver_interface(settings.host, conf.get("spark.driver.bindAddress", "") or host)
     return interface, settings.host or host
+
+
+@contextlib.contextmanager
+def serving_on_driver(spark: SparkSession | None, service: Service, secret: bytes) -> Iterator[Address]:
+    """Serve on the driver, and yield the address by which tasks reach the service."""
+    interface, host = _driver_addresses(spark, service.settings)
+    with contextlib.closing(ShardServer(service, secret, interface)) as server:
+        yield Address(((host, server.port),), secret, service.settings)
 
 
 class ShardGroup(Protocol):

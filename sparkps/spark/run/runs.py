@@ -107,8 +107,6 @@ def run(
     check_consistency(launch.consistency, workers)
     if launch.loan:
         placement.require_lockstep(launch.consistency)
-    if not launcher.settings.progress:
-        watch = None
     with Slots.of(launcher.spark).reserve(workers) if launcher.spark else contextlib.nullcontext():
         return _Run(launcher, data, launch._replace(workers=workers), watch, checkpoints).complete()
 

@@ -8,6 +8,7 @@ import pytest
 
 import sparkps as ps
 from sparkps.learn.loop.validation import Validation
+from sparkps.training.fitting import plan_of
 from tests.learn.loop.least_squares import MODES, evaluate, fit, gradient, problem
 
 
@@ -47,7 +48,7 @@ def test_early_stopping_returns_the_best_epoch(consistency):
 
 
 def test_epochs_that_end_unseen_use_up_no_patience():
-    validation = Validation(patience=2)
+    validation = Validation(plan_of(ps.train.__kwdefaults__ | {"optimizer": ps.optim.SGD(), "early_stopping": 2}))
     validation.record({"loss": 1.0}, {}, {}, 5)
     assert (len(validation.scores), validation.best_epoch, validation.exhausted) == (5, 5, False)
     validation.record({"loss": 2.0}, {}, {}, 9)
