@@ -11,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from sparkps.torch.operations import CASTING, COMPARING, DESCRIBING, MOVING, name_of, names, tensors_in, with_tensors
+from sparkps.torch.padding import Lookup
 
 Names = frozenset[str | None]
 
@@ -38,6 +39,7 @@ class IntegerTracer(TorchFunctionMode):
         as_integers: The inputs that something used as integers, such as a lookup, an index or `%`.
         as_floats: The inputs that became floats.
         converted: Those of `as_floats` that an operation refused, each with the last tensor that was converted.
+        lookups: The embedding layers that each input has reached.
     """
 
     def __init__(self, inputs: dict[str | None, torch.Tensor], dtype: torch.dtype) -> None:
@@ -45,6 +47,8 @@ class IntegerTracer(TorchFunctionMode):
         self.as_integers: set[str | None] = set()
         self.as_floats: set[str | None] = set()
         self.converted: dict[str | None, torch.Tensor] = {}
+        self.lookups: dict[str | None, list[Lookup]] = {name: [] for name in inputs}
+        self._inputs = inputs
         self._dtype = dtype
         self._origins = {id(tensor): Origin(frozenset([name]), True, tensor) for name, tensor in inputs.items()}
 
@@ -60,6 +64,13 @@ class IntegerTracer(TorchFunctionMode):
         self.as_floats |= origin.inputs
         self.converted |= dict.fromkeys(origin.inputs, tensor)
         return tensor.to(self._dtype)
+
+    def note_lookup(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Note the call of an embedding layer, as its hook."""
+        ids = args[0] if args else kwargs.get("input", kwargs.get("ids"))
+        origin = self.origin_of(ids)
+        for name in origin.inputs if origin else ():
+            self.lookups[name].append(Lookup(layer, ids is self._inputs[name], bool(origin and origin.unchanged)))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -11,7 +11,7 @@ from torch import nn
 
 from sparkps.client.table import KeyedTable
 from sparkps.client.worker import Worker
-from sparkps.errors import require
+from sparkps.errors import DataError, require
 from sparkps.kernels.keys import seed_of
 from sparkps.learn.loop.examples import Examples, HeldExamples
 from sparkps.learn.loop.plan import Plan
@@ -20,9 +20,10 @@ from sparkps.torch import state
 from sparkps.torch.copying import copy_with
 from sparkps.torch.embedding import embeddings_of
 from sparkps.torch.internals import GradientHooks
-from sparkps.torch.losses import IGNORED, LossTracer, batch_loss
+from sparkps.torch.losses import LossCaller, follower_of, null_places, takes_weights
+from sparkps.torch.means import MeanTracer
 from sparkps.torch.tensors import InputAdapter, assigned_device
-from sparkps.torch.weighting import LossRescaler, ScoredBatch, joined_loss
+from sparkps.torch.weighting import LossRescaler, ScoredBatch, TargetSurvey, joined_loss
 
 # torch has one random stream for a process, so workers that are threads take turns to seed it and run forward.
 _RANDOM_STREAM = threading.Lock()
@@ -52,7 +53,8 @@ class ModuleLearner:
         module, (self._loss, self._evaluate, hooks) = copy_with(spec.module, companions, rows=True)
         self._module = module
         self._plan = spec.plan
-        self._adapter = InputAdapter(module, assigned_device())
+        self._unasked_keys = examples.first(0).unasked_keys
+        self._adapter = InputAdapter(module, assigned_device(), self._unasked_keys)
         device = self._adapter.device
         if isinstance(self._loss, nn.Module):
             self._loss.to(device)
@@ -69,10 +71,9 @@ class ModuleLearner:
 
         plan = spec.plan
         joins_batches = plan.lockstep and plan.window == 1 and plan.reduce == "mean" and worker.size > 1
-        ignores_labels = any(
-            isinstance(own.labels, np.ndarray) and float(own.labels.min()) <= IGNORED for own in examples
-        )
-        self._rescaler = LossRescaler(worker, joins_batches, ignores_labels)
+        survey = TargetSurvey.of(worker, examples)
+        self._rescaler = LossRescaler(worker, joins_batches, survey)
+        self._training_loss = LossCaller(self._loss, self._adapter, survey.has_nulls)
         self._random = torch.default_generator
         if device.type == "cuda":
             self._random = torch.cuda.default_generators[device.index]
@@ -87,14 +88,14 @@ class ModuleLearner:
         with _RANDOM_STREAM:
             self._random.manual_seed(seed)
             outputs = self._adapter.outputs(features)
-            own_loss = batch_loss(self._loss, outputs, labels, self._adapter)
+            own_loss = self._training_loss(outputs, labels, batch.weights, batch.size)
         self._batches += 1
         if self._batches.bit_count() == 1:  # The check walks the graph, so it runs only in batches 1, 2, 4, ...
             _require_own_parameters(own_loss.value, self._module)
-        loss = self._rescaler.rescaled(own_loss, batch.size)
+        loss, factor = self._rescaler.rescaled(own_loss, batch)
         loss.backward()
         rows = {path: layer.take_gradient() for path, layer in self._embeddings.items()}
-        return loss.item(), self._trained.gradients() | rows
+        return loss.item() * factor, self._trained.gradients() | rows
 
     def skip_step(self) -> None:
         """Take part in the step's exchange of weights, without rows."""
@@ -106,6 +107,8 @@ class ModuleLearner:
 
     def evaluate(self, model: Arrays, buffers: Arrays, tables: dict[str, KeyedTable], rows: Examples) -> Any:
         """Score the model in eval mode, and then put this worker's own buffers and modes back."""
+        if rows.unasked_keys != self._unasked_keys:  # "7" has another key than 7.
+            raise DataError("validation has strings where the training rows have numbers, or the reverse")
         self._trained.load({name: values.copy() for name, values in model.items()})  # The module may write to them.
         own_buffers = {name: values.copy() for name, values in self._untrained.changed(compare=True).items()}
         self.set_buffers(buffers)
@@ -144,11 +147,17 @@ class ModuleLearner:
         """Return what the user's `evaluate` makes of all validation rows."""
         features, labels = rows.arguments()
         features = self._adapter.features(features)
-        labels = self._adapter.labels(labels)
-        tracer = LossTracer(labels)
+        by_name = labels if isinstance(labels, dict) else {} if labels is None else {None: labels}
+        tensors = self._adapter.labels(by_name)
+        follower = follower_of(by_name, tensors, null_places(by_name))
+        gets_weights = rows.weights is not None and takes_weights(self._evaluate, position=3)
+        weights = [self._adapter.weights(rows.weights)] if rows.weights is not None and gets_weights else []
+        tracer = MeanTracer(tensors, follower, weights[0] if weights else None, applies_weights=False)
         hook = self._module.register_forward_hook(lambda _, __, outputs: tracer.add_outputs(outputs))
         with hook, self._adapter.traced(features), tracer:
-            return self._evaluate(self._module, features, labels)
+            scores = self._evaluate(self._module, features, tensors.get(None, tensors or None), *weights)
+        follower.require_left_out("evaluate")
+        return scores
 
     def _mean_loss(self, rows: Examples) -> float:
         """Return the mean loss, in batches made as in training, since a row's loss may depend on the others."""
@@ -156,12 +165,13 @@ class ModuleLearner:
         if self._plan.shuffle:
             np.random.default_rng(seed_of(self._plan.seed, "validation")).shuffle(order)
         scored = []
+        batch_loss = LossCaller(self._loss, self._adapter)
         for start in range(0, rows.size, self._plan.batch_size):
             batch = rows.take(order[start : start + self._plan.batch_size])
             features, labels = batch.arguments()
             outputs = self._adapter.outputs(features)
             with torch.enable_grad():  # to tell what each weighted mean adds to the loss
-                loss = batch_loss(self._loss, outputs, labels, self._adapter)
+                loss = batch_loss(outputs, labels, batch.weights, batch.size)
                 scored.append(ScoredBatch.of(loss, batch.size))
         return joined_loss(scored)
 

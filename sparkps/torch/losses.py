@@ -1,25 +1,28 @@
 """Calling a user's loss so that it gives what it would in plain PyTorch, on one machine.
 
-Two things differ here. Spark's labels have no trailing axis, so they would broadcast against outputs of shape (n, 1).
-And workers' losses are weighted by their rows, which is wrong for a mean that divides by something else.
+Three things differ here. Labels come as Spark has them, so they may be null and have no trailing axis. Rows may have
+weights. And workers' losses are joined by their rows, which is wrong for a mean that divides by something else.
 """
 
+import functools
 import inspect
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-from sparkps.errors import DataError, require
+from sparkps.errors import ArgumentError, DataError, require
 from sparkps.jit import Array
+from sparkps.learn.loop.targets import nulls_in
+from sparkps.torch.builtin_losses import IGNORED, PARAMETERS
+from sparkps.torch.means import FIRST_KEY, OUTPUTS, WEIGHTS, MeanTracer, WeightedMean
+from sparkps.torch.null_labels import NullFollower, label_name
+from sparkps.torch.operations import tensors_in, with_tensors
 from sparkps.torch.tensors import InputAdapter
 
-IGNORED = -100  # the label that torch's losses leave out by default
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
 _VALUE_LOSSES = (nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss, nn.BCELoss, nn.BCEWithLogitsLoss)
 _CLASS_FUNCTIONS = (functional.cross_entropy, functional.nll_loss, functional.multi_margin_loss)
@@ -31,31 +34,8 @@ _VALUE_FUNCTIONS = (
     functional.binary_cross_entropy,
     functional.binary_cross_entropy_with_logits,
 )
-# The names of the operations that broadcast their arguments, without the underscores of operators and in-place forms.
-_BROADCASTING = frozenset(
-    """
-    add radd iadd sub rsub isub subtract mul rmul imul multiply div rdiv idiv divide truediv rtruediv itruediv
-    true_divide floor_divide floordiv rfloordiv mod rmod remainder fmod pow rpow ipow float_power addcmul addcdiv lerp
-    xlogy special_xlogy special_xlog1py logaddexp hypot atan2 copysign max min maximum minimum fmax fmin clamp clip
-    eq ne lt le gt ge isclose and or xor logical_and logical_or logical_xor where masked_fill masked_select
-    broadcast_tensors dist cosine_similarity pairwise_distance mse_loss l1_loss huber_loss smooth_l1_loss kl_div
-    binary_cross_entropy binary_cross_entropy_with_logits poisson_nll_loss gaussian_nll_loss hinge_embedding_loss
-    margin_ranking_loss soft_margin_loss
-    """.split()  # noqa: SIM905
-)
-_CONVERTING = ("to", "type_as", "view_as", "reshape_as", "expand_as")  # These take only a type or a shape.
-_WEIGHTED_MEANS = {  # each with the names of its parameters
-    function: list(inspect.signature(function).parameters)
-    for function in (functional.cross_entropy, functional.nll_loss)
-}
-
-
-class WeightedMean(NamedTuple):
-    """A cross-entropy within a loss. It divides by the `total_weight` of its labels, not by the number of rows."""
-
-    value: torch.Tensor
-    total_weight: float
-    uneven: bool  # whether rows may differ in weight
+_WEIGHT_NAMES = ("w", "weight", "weights", "sample_weight", "sample_weights")
+_HOW_TO_WEIGHT = "make it return a loss for each row, or take the weights as a third argument"
 
 
 class BatchLoss(NamedTuple):
@@ -63,17 +43,37 @@ class BatchLoss(NamedTuple):
 
     value: torch.Tensor
     means: list[WeightedMean]
+    is_sum_of_means: bool = False
 
     def terms(self) -> list[torch.Tensor]:
         """Return what each of the means adds to the loss."""
         values = [mean.value for mean in self.means]
-        is_whole_loss = len(values) == 1 and values[0] is self.value
-        if not values or is_whole_loss:
+        if not values or self.is_sum_of_means or (len(values) == 1 and values[0] is self.value):
             return values
         if not self.value.requires_grad:
-            return [0 * value for value in values]
-        slopes = torch.autograd.grad(self.value, values, retain_graph=True, materialize_grads=True)
-        return [slope * value for slope, value in zip(slopes, values, strict=True)]
+            return [0 * value.sum() for value in values]
+        # A slope has a gradient of its own where the module learns the tasks' factors.
+        slopes = torch.autograd.grad(self.value, values, create_graph=True, materialize_grads=True)
+        return [(slope * value).sum() for slope, value in zip(slopes, values, strict=True)]
+
+
+class TaskLosses(nn.Module):
+    """A dict of losses by their labels' names, as one module, so that it is copied and moved as a loss is."""
+
+    def __init__(self, losses: Mapping[str, Any]) -> None:
+        super().__init__()
+        for name, loss in losses.items():
+            require(callable(loss) and not isinstance(loss, type), f"the loss for {name!r} is no function: {loss!r}")
+        self.by_label = dict(losses)
+        self.layers = nn.ModuleList(loss for loss in losses.values() if isinstance(loss, nn.Module))
+        sums = {getattr(loss, "reduction", None) == "sum" for loss in losses.values()}
+        require(len(sums) == 1, 'a dict of losses needs at least one, and either all or none with reduction="sum"')
+        self.reduction = "sum" if True in sums else "mean"
+
+
+def as_loss(loss: Any) -> Any:
+    """Return what the user gave as `loss` as one callable."""
+    return TaskLosses(loss) if isinstance(loss, Mapping) else loss
 
 
 def takes_values(function: Any) -> bool:
@@ -81,48 +81,264 @@ def takes_values(function: Any) -> bool:
     return isinstance(function, _VALUE_LOSSES) or function in _VALUE_FUNCTIONS
 
 
-def batch_loss(function: Callable[..., Any], outputs: Any, labels: Any, adapter: InputAdapter) -> BatchLoss:
-    """Call the loss on a batch's labels. For torch's own losses, they first get the type and shape that is due."""
-    has_pair = labels is not None and isinstance(outputs, torch.Tensor)
-    if has_pair and _takes_classes(function) and labels.ndim < outputs.ndim:
-        ignored = getattr(function, "ignore_index", IGNORED)
-        classes, ignores_some = _classes(labels, outputs.shape[1], ignored)
-        target: Any = torch.from_numpy(classes).to(adapter.device)
-        if _is_plain_mean(function) and not ignores_some:  # Tracing would only cost time.
-            loss = function(outputs, target)
-            return BatchLoss(loss, [WeightedMean(loss, labels.size, uneven=ignored != IGNORED)])
-    else:
-        target = adapter.labels(labels)
-        if has_pair and takes_values(function):
-            if target.numel() != outputs.numel():
-                raise DataError(f"the module gives the shape {tuple(outputs.shape)} for labels of {labels.shape}")
-            target = target.to(outputs.dtype).reshape(outputs.shape)
-            return BatchLoss(_one_number(function(outputs, target)), [])
-    with LossTracer(target) as tracer:
+def is_builtin(function: Any) -> bool:
+    """Say whether this is one of torch's own losses, as a module, a function or a partial call of one."""
+    return str(getattr(_code_of(function), "__module__", "")).startswith("torch.nn.")
+
+
+def _code_of(function: Any) -> Any:
+    if isinstance(function, functools.partial):
+        return _code_of(function.func)
+    return function.forward if isinstance(function, nn.Module) else function
+
+
+def _name_of(function: Any) -> str:
+    function = function.func if isinstance(function, functools.partial) else function
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _parameter_at(function: Any, position: int) -> inspect.Parameter | None:
+    """Return the parameter of a function that takes the argument at a position, if one does so by itself."""
+    try:
+        signature = inspect.signature(function.forward if isinstance(function, nn.Module) else function)
+    except ValueError:  # It is written in C.
+        return None
+    positional = [each for each in signature.parameters.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return positional[position] if position < len(positional) else None
+
+
+def takes_weights(function: Any, position: int = 2) -> bool:
+    """Say whether a user's function has a parameter for the weights: one that it needs, or one of a weight's names."""
+    parameter = None if is_builtin(function) else _parameter_at(function, position)
+    return parameter is not None and (parameter.default is parameter.empty or parameter.name in _WEIGHT_NAMES)
+
+
+def require_suitable(loss: Any, labels: list[str | None], has_weights: bool) -> None:
+    """Refuse a loss that can't take these labels, or that can't be given the weights, or needs them."""
+    functions = [loss]
+    if isinstance(loss, TaskLosses):
+        functions = list(loss.by_label.values())
+        require(
+            set(loss.by_label) == set(labels),
+            f"a dict of losses needs a dict of labels with the same names, {list(loss.by_label)}, as in "
+            f"label={ {name: name for name in loss.by_label} }",
+        )
+    for function in functions:
+        name = _name_of(function)
+        gets = 3 if has_weights and takes_weights(function) else 2
+        needed = _parameter_at(function, gets)
+        if needed is not None and needed.default is needed.empty:
+            advice = "wrap it in a function of (outputs, labels)" + ("" if has_weights else ", or give weight=")
+            raise ArgumentError(f"the loss {name} needs the further argument {needed.name!r}; {advice}")
+        is_torch_function = is_builtin(function) and inspect.isfunction(_code_of(function))
+        if has_weights and is_torch_function:
+            require(_code_of(function) in PARAMETERS, f"the loss {name} can't be weighted; {_HOW_TO_WEIGHT}")
+
+
+class LossCaller:
+    """Calls a loss on a worker's batches."""
+
+    def __init__(self, function: Any, adapter: InputAdapter, has_nulls: bool = True, label: str | None = None) -> None:
+        """`label` is the name of the one label that it gets, if it is one of a dict of losses."""
+        self._function = function
+        self._adapter = adapter
+        self._has_nulls = has_nulls
+        self._label = label
+        self._is_builtin = is_builtin(function)
+        self._takes_values = takes_values(function)
+        self._takes_classes = isinstance(function, _CLASS_LOSSES) or function in _CLASS_FUNCTIONS
+        self._takes_weights = not isinstance(function, TaskLosses) and takes_weights(function)
+        self._is_plain = self._is_builtin and _is_plain_mean(function)
+        self._tasks: dict[str, LossCaller] = {}
+
+    def __call__(self, outputs: Any, labels: Any, weights: Array | None, rows: int) -> BatchLoss:
+        """Return the loss of a batch. For torch's own losses, labels first get the type and shape that is due."""
+        if isinstance(labels, dict) and (self._is_builtin or isinstance(self._function, TaskLosses)):
+            return self._sum_of_tasks(outputs, labels, weights, rows)
+        if hasattr(labels, "toarray"):
+            labels = labels.toarray()
+        if self._is_builtin and not isinstance(outputs, torch.Tensor):
+            raise ArgumentError(
+                f"{_name_of(self._function)} takes one tensor, but the module returns a {type(outputs).__name__}; give "
+                "a function of (outputs, labels), or a dict of labels and a dict of losses with the outputs' names"
+            )
+        by_name = labels if isinstance(labels, dict) else {} if labels is None else {self._label: labels}
+        nulls = null_places(by_name) if self._has_nulls else {}
+        if self._is_builtin and nulls and nulls[self._label].all():
+            return BatchLoss(_zero(outputs), [])
+        is_plain = self._is_plain and weights is None and not nulls
+        if labels is None or not isinstance(outputs, torch.Tensor) or isinstance(labels, dict):
+            target = self._adapter.labels(labels)
+        elif self._takes_classes and labels.ndim < outputs.ndim:
+            ignored = getattr(self._function, "ignore_index", IGNORED)
+            classes, ignores_some = _classes(labels, nulls.get(self._label), outputs.shape[1], ignored)
+            target = torch.from_numpy(classes).to(self._adapter.device)
+            if is_plain and not ignores_some:  # Tracing would only cost time.
+                return _one_mean(FIRST_KEY, self._function(outputs, target), labels.size, ignored != IGNORED)
+        else:
+            target = self._adapter.labels(labels)
+            if self._takes_values:
+                if target.numel() != outputs.numel():
+                    raise DataError(f"the module gives the shape {tuple(outputs.shape)} for labels of {labels.shape}")
+                target = target.to(outputs.dtype).reshape(outputs.shape)
+                if is_plain:
+                    return _one_mean(FIRST_KEY, self._function(outputs, target), labels.size, uneven=False)
+        return self._traced(outputs, target, follower_of(by_name, self._named(target), nulls), nulls, weights, rows)
+
+    def _named(self, target: Any) -> dict[str | None, torch.Tensor]:
+        return target if isinstance(target, dict) else {} if target is None else {self._label: target}
+
+    def _traced(
+        self, outputs: Any, target: Any, follower: NullFollower, nulls: dict[Any, Array], weights: Any, rows: int
+    ) -> BatchLoss:
+        """Call the loss under a tracer, and make one number of what it returns."""
+        what = f"the loss {_name_of(self._function)}"
+        gets_weights = weights is not None and self._takes_weights
+        tensor = None if weights is None else self._adapter.weights(weights, exact=not gets_weights)
+        named = target if isinstance(target, dict) else {None: target}
+        tracer = MeanTracer(named, follower, tensor, applies_weights=not gets_weights)
         tracer.add_outputs(outputs)
-        loss = function(outputs, target)
-    return BatchLoss(_one_number(loss), tracer.means)
+        with tracer:
+            value = self._function(outputs, target, *[tensor] * gets_weights)
+        follower.require_left_out(what)
+        is_tensor = isinstance(value, torch.Tensor)
+        require(
+            is_tensor and (value.numel() == 1 or value.shape[:1] == (rows,)),
+            "loss must return a tensor with one number, the mean over the batch, or with a loss for each row",
+        )
+        is_unweighted = weights is not None and not gets_weights and tracer.has_unreduced_rows(value)
+        if value.numel() > 1 or (rows == 1 and (is_unweighted or (value.ndim and OUTPUTS in tracer.tags_of(value)))):
+            counted = np.ones(rows) if isinstance(target, dict) or not nulls else _have_labels(nulls[self._label])
+            loss = _mean_of_rows(value, counted, weights, are_weighted=WEIGHTS in tracer.tags_of(value))
+        elif is_unweighted:
+            raise ArgumentError(
+                f"{what} can't be weighted, since it joins the rows by itself, and not in PyTorch's losses of the whole "
+                f"batch; {_HOW_TO_WEIGHT}"
+            )
+        elif tracer.divides_by_weights:  # in a way that no mean shows, so the whole loss is taken for their mean
+            total = float(weights.sum())
+            loss = _one_mean("weights", value.sum() if total else _zero(outputs), total, uneven=True, weighted=True)
+        else:
+            loss = BatchLoss(value.sum() if value.ndim else value, tracer.means)
+        if nulls and not self._is_builtin:
+            _require_no_nan(loss.value, outputs, f"{label_name(next(iter(nulls)))} has nulls, which make {what}")
+        return loss
+
+    def _sum_of_tasks(self, outputs: Any, labels: dict[str, Any], weights: Array | None, rows: int) -> BatchLoss:
+        """Return the sum of each label's loss on the output of its name."""
+        if not self._tasks:
+            function = self._function
+            losses = function.by_label if isinstance(function, TaskLosses) else dict.fromkeys(labels, function)
+            self._tasks = {name: LossCaller(losses[name], self._adapter, self._has_nulls, name) for name in labels}
+        means = []
+        for name, output in _by_label(outputs, list(labels)).items():
+            own = self._tasks[name]._task_means(output, labels[name], weights, rows)
+            means += [mean._replace(key=f"{name}/{mean.key}") for mean in own]
+        return BatchLoss(functools.reduce(torch.add, [mean.value for mean in means]), means, is_sum_of_means=True)
+
+    def _task_means(self, outputs: Any, labels: Any, weights: Array | None, rows: int) -> list[WeightedMean]:
+        """Return means that add up to this task's loss. A user's function gets only the rows that have the label."""
+        nulls = null_places({None: labels}) if self._has_nulls and not self._is_builtin else {}
+        if nulls:
+            kept = np.flatnonzero(_have_labels(nulls[None]))
+            if not len(kept):
+                return [WeightedMean("rest", _zero(outputs), 0, uneven=True)]
+            outputs = with_tensors(outputs, lambda tensor: tensor[kept] if tensor.shape[:1] == (rows,) else tensor)
+            labels, weights, rows = labels[kept], None if weights is None else weights[kept], len(kept)
+        loss = self(outputs, labels, weights, rows)
+        terms = loss.terms()
+        means = [mean._replace(value=term) for mean, term in zip(loss.means, terms, strict=True)]
+        if len(terms) == 1 and terms[0] is loss.value:
+            return means
+        return [*means, WeightedMean("rest", loss.value - sum(terms), rows, uneven=bool(nulls))]
 
 
-def _takes_classes(function: Any) -> bool:
-    return isinstance(function, _CLASS_LOSSES) or function in _CLASS_FUNCTIONS
+def null_places(labels: Mapping[Any, Any]) -> dict[Any, Array]:
+    """Return where the nulls are, for each label that has any."""
+    places = {name: nulls_in(each.toarray() if hasattr(each, "toarray") else each) for name, each in labels.items()}
+    return {name: nulls for name, nulls in places.items() if nulls.any()}
+
+
+def follower_of(labels: Mapping[Any, Any], tensors: Mapping[Any, torch.Tensor], nulls: Mapping[Any, Array]) -> Any:
+    """Return what follows the `nulls` of some labels, which have become these tensors."""
+    ambiguous = [name for name in nulls if labels[name].dtype.kind == "i" and (labels[name] == IGNORED).any()]
+    return NullFollower({name: tensors[name] for name in nulls}, ambiguous)
+
+
+def _by_label(outputs: Any, labels: list[str]) -> dict[str, Any]:
+    """Return the output for each label: by its name, or in a plain tuple, by its position."""
+    named = outputs._asdict() if hasattr(outputs, "_asdict") else outputs
+    if isinstance(named, Mapping) and all(name in named for name in labels):
+        return {name: named[name] for name in labels}
+    if len(labels) == 1 and isinstance(named, torch.Tensor):
+        return {labels[0]: named}
+    if isinstance(named, tuple | list) and len(named) == len(labels):
+        return dict(zip(labels, named, strict=True))
+    given = list(named) if isinstance(named, Mapping) else f"a {type(named).__name__}"
+    raise ArgumentError(
+        f"the labels {labels} need a dict of outputs with those names, or a tuple of as many, but the module returns "
+        f"{given}"
+    )
 
 
 def _is_plain_mean(function: Any) -> bool:
-    """Say whether this is a cross-entropy that takes the mean without class weights."""
-    if type(function) in (nn.CrossEntropyLoss, nn.NLLLoss):
-        return function.weight is None and function.reduction == "mean"
-    return function in (functional.cross_entropy, functional.nll_loss)
+    """Say whether one of torch's losses takes a mean that divides by the number of labels."""
+    if isinstance(function, nn.Module):
+        has_class_weights = isinstance(function, _CLASS_LOSSES) and function.weight is not None
+        return getattr(function, "reduction", None) == "mean" and not has_class_weights
+    return function in PARAMETERS
 
 
-def _one_number(loss: Any) -> torch.Tensor:
-    is_one_number = isinstance(loss, torch.Tensor) and loss.numel() == 1
-    require(is_one_number, "loss must return a tensor with one number, the mean over the batch")
-    return loss
+def _one_mean(key: str, value: torch.Tensor, total: float, uneven: bool, weighted: bool = False) -> BatchLoss:
+    return BatchLoss(value, [WeightedMean(key, value, total, uneven, weighted)])
 
 
-def _classes(labels: Array, count: int, ignored: int) -> tuple[Array, bool]:
-    """Return the labels as class indices, and whether any of them is the `ignored` one."""
+def _zero(outputs: Any) -> torch.Tensor:
+    """Return 0 as a function of the outputs, so that their parameters get a gradient of zeros."""
+    sums = [tensor.flatten()[:0].sum() for tensor in tensors_in(outputs) if tensor.is_floating_point()]
+    return functools.reduce(torch.add, sums)
+
+
+def _have_labels(nulls: Array) -> Array:
+    """Return which rows have a label that isn't null."""
+    return ~nulls.reshape(len(nulls), -1).all(axis=1)
+
+
+def _mean_of_rows(losses: torch.Tensor, counted: Array, weights: Array | None, are_weighted: bool) -> BatchLoss:
+    """Return the weighted mean of the `counted` rows' losses. A row that has several takes their mean."""
+    shares = counted * (1.0 if weights is None else weights)
+    total = float(shares.sum())
+    factors = torch.from_numpy((counted if are_weighted else shares) / (total or 1.0)).to(losses)
+    value = losses.reshape(len(counted), -1).mean(1) @ factors
+    return _one_mean(
+        "rows", value, total, uneven=weights is not None or not counted.all(), weighted=weights is not None
+    )
+
+
+def _require_no_nan(loss: torch.Tensor, outputs: Any, problem: str) -> None:
+    """Refuse a loss that null labels have made NaN, now or in its gradient. The message starts with `problem`."""
+    tensors = list(tensors_in(outputs))
+
+    def check(values: torch.Tensor | None) -> None:
+        # If the outputs aren't finite, training has diverged, which the loop reports.
+        if values is not None and values.isnan().any() and all(tensor.isfinite().all() for tensor in finite):
+            raise DataError(
+                f"{problem} or its gradient NaN; choose the rows before any arithmetic, as in outputs[known] - "
+                "labels[known] with known = ~labels.isnan(), or give a dict of losses"
+            )
+
+    finite = [tensor.detach() for tensor in tensors]  # The hooks mustn't hold the graph that holds them.
+    check(loss)
+    for tensor in tensors:
+        if tensor.grad_fn is not None:
+            tensor.register_hook(check)
+
+
+def _classes(labels: Array, nulls: Array | None, count: int, ignored: int) -> tuple[Array, bool]:
+    """Return the labels as class indices, with -100 for the `nulls`, and whether any is the `ignored` one."""
+    if nulls is not None:
+        classes, ignores_some = _classes(np.where(nulls, 0, labels), None, count, ignored)
+        return np.where(nulls, IGNORED, classes), ignores_some
     classes = labels.astype(np.int64)
     are_whole = labels.dtype.kind != "f" or np.array_equal(classes, labels)
     ignores_a_class = 0 <= ignored < count
@@ -136,90 +352,3 @@ def _classes(labels: Array, count: int, ignored: int) -> tuple[Array, bool]:
             f"a label is {labels[wrong][0]}, but the module's classes are the whole numbers 0 to {count - 1}"
         )
     return classes, bool((classes == ignored).any())
-
-
-class LossTracer(TorchFunctionMode):
-    """A mode that sees each torch operation of a loss. It pairs outputs with labels, and lists the weighted means.
-
-    Where something computed from the outputs meets something computed from the labels alone, and one has the shape
-    (n,) and the other (n, 1), the labels take the outputs' shape instead of being broadcast. A loss that adds that
-    axis itself, as in `outputs[:, None] - labels`, means to compare all pairs, and still does.
-    """
-
-    def __init__(self, labels: torch.Tensor | None) -> None:
-        super().__init__()
-        self.means: list[WeightedMean] = []
-        self._from_outputs: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
-        self._from_labels = weakref.WeakValueDictionary({id(tensor): tensor for tensor in _tensors(labels)})
-        self._label_axes = 0 if labels is None else labels.ndim
-        self._output_axes = 0
-
-    def add_outputs(self, outputs: Any) -> None:
-        """Note the tensors that the module has returned."""
-        for tensor in _tensors(outputs):
-            self._from_outputs[id(tensor)] = tensor
-            self._output_axes = max(self._output_axes, tensor.ndim)
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        name = getattr(func, "__name__", "").strip("_")
-        given = list(_tensors([args, kwargs]))
-        outputs = [tensor for tensor in given if id(tensor) in self._from_outputs]
-        labels = [tensor for tensor in given if id(tensor) in self._from_labels]
-        if name in _BROADCASTING:
-            paired = {
-                id(label): label.reshape(output.shape)
-                for label in labels
-                for output in outputs
-                if self._differ_by_an_axis(output, label)
-            }
-            args = [paired.get(id(value), value) for value in args]
-            kwargs = {key: paired.get(id(value), value) for key, value in kwargs.items()}
-        if func in _WEIGHTED_MEANS:
-            named_args = dict(zip(_WEIGHTED_MEANS[func], args, strict=False))
-            result = self._weighted_mean(func, named_args | kwargs)
-        else:
-            result = func(*args, **kwargs)
-
-        # A result is computed from the outputs if any argument is, and otherwise from the labels if any is.
-        converts_labels = name in _CONVERTING and id(given[0]) in self._from_labels
-        for tensor in _tensors(result):
-            if outputs and not converts_labels and id(tensor) not in self._from_labels:
-                self._from_outputs[id(tensor)] = tensor
-            elif labels and id(tensor) not in self._from_outputs:
-                self._from_labels[id(tensor)] = tensor
-        return result
-
-    def _differ_by_an_axis(self, output: torch.Tensor, label: torch.Tensor) -> bool:
-        """Say whether the shapes are (n,) and (n, 1), and the loss hasn't added that axis by itself."""
-        if label.ndim > self._label_axes or output.ndim > self._output_axes:
-            return False
-        return {tuple(output.shape), tuple(label.shape)} == {(label.numel(),), (label.numel(), 1)}
-
-    def _weighted_mean(self, func: Any, arguments: dict[str, Any]) -> torch.Tensor:
-        """Call a cross-entropy. If it takes a mean over class labels, add it to `means`."""
-        target = arguments["target"]
-        weight = arguments.get("weight")
-        if arguments.get("reduction", "mean") != "mean" or target.is_floating_point():
-            return func(**arguments)
-        ignored = arguments.get("ignore_index", IGNORED)
-        counted = target[target != ignored]
-        value = func(**arguments)
-        total = len(counted) if weight is None else weight[counted.long()].double().sum().item()
-        if not total:  # The mean would be 0/0.
-            value = func(**arguments | {"reduction": "sum"})
-        if torch.is_grad_enabled() and not value.requires_grad:
-            value.requires_grad_()  # for `BatchLoss.terms`
-        uneven = weight is not None or ignored != IGNORED or total != target.numel()
-        self.means.append(WeightedMean(value, total, uneven))
-        return value
-
-
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    """Yield the tensors in nested lists, tuples and dicts."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        for item in items:
-            yield from _tensors(item)

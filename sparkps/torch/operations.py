@@ -20,6 +20,7 @@ MOVING = names(
     """
 )
 CASTING = names("to type type_as float double half bfloat16 long int")
+CONVERTING = names("to type_as view_as reshape_as expand_as")  # Of a second tensor, they take only a type or a shape.
 COMPARING = names("eq ne lt le gt ge")
 # These read no value. `get` is any attribute, such as `shape`.
 DESCRIBING = names("get size dim len numel is_floating_point")
@@ -46,6 +47,8 @@ def with_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> 
         return change(value)
     if type(value) in (list, tuple):
         return type(value)(with_tensors(item, change) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(with_tensors(item, change) for item in value)
     if type(value) is dict:
         return {key: with_tensors(item, change) for key, item in value.items()}
     return value

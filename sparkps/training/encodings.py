@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from sparkps.errors import DataError
-from sparkps.learn.data.kinds import INPUT_KINDS
+from sparkps.learn.data.kinds import INPUT_KINDS, TAGS
 from sparkps.learn.data.metadata import VectorMetadata, categories_of
 from sparkps.spark.data import frame_columns
 from sparkps.spark.data.selection import zone_for
@@ -16,6 +16,7 @@ Encoding = list[tuple[str, dict[str, Any]]]  # the name and the metadata of each
 
 _ROLE = "the column"
 _HASHED = "sparkps_hashed"  # in the metadata of a column that reaches the model as hashed keys
+_HAS_TAGS = "sparkps_tags"  # in that of an array column: whether its elements are strings
 
 
 def encodings_of(
@@ -62,6 +63,8 @@ def _metadata_of(field: T.StructField) -> dict[str, Any]:
     given = frame_columns.arrow_type(field.dataType)
     if any(kind.hashed and kind.recognizes(given) for kind in INPUT_KINDS):
         metadata[_HASHED] = True
+    if isinstance(field.dataType, T.ArrayType) and not isinstance(field.dataType.elementType, T.NullType):
+        metadata[_HAS_TAGS] = TAGS.recognizes(given)
     return metadata
 
 
@@ -71,6 +74,9 @@ def _require_same_hashing(learned: dict[str, Any], given: dict[str, Any], column
         raise DataError(f"column {column!r} doesn't hold strings, as it did in training; cast it to string")
     if _HASHED in given and _HASHED not in learned:
         raise DataError(f"column {column!r} holds strings, but held numbers in training; cast it to that type")
+    if _HAS_TAGS in learned and _HAS_TAGS in given and learned[_HAS_TAGS] != given[_HAS_TAGS]:
+        held = "strings" if learned[_HAS_TAGS] else "numbers"
+        raise DataError(f"column {column!r} held arrays of {held} in training; cast it to that type")
 
 
 def _slots(metadata: dict[str, Any]) -> VectorMetadata:

@@ -1,6 +1,6 @@
 """Taking rows from chunks, and joining chunks.
 
-A *chunk* is a tuple of columns with the same rows. A column is an array, a CSR matrix, `Bags` or `Rows`.
+A *chunk* is a tuple of columns with the same rows. A column is an array, a CSR matrix, `Bags`, `Sequences` or `Rows`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +14,7 @@ from sparkps.io.spill import bytes_in
 from sparkps.jit import Array
 from sparkps.learn.data.bags import Bags, join_bags
 from sparkps.learn.data.rows import Rows, concatenate
+from sparkps.learn.data.sequences import Sequences, join_sequences
 
 Columns = tuple[Any, ...]
 Item = TypeVar("Item")
@@ -70,6 +71,8 @@ def group_sizes(sizes: Iterable[int], most: int) -> list[list[int]]:
 def _joined_column(parts: Sequence[Any]) -> Any:
     if isinstance(parts[0], Bags):
         return join_bags(parts)
+    if isinstance(parts[0], Sequences):
+        return join_sequences(parts)
     if isinstance(parts[0], Rows):
         return concatenate(parts)
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
 from sparkps.errors import DataError
@@ -15,6 +16,7 @@ from sparkps.learn.data.rows import NO_KEYS, Rows
 DENSE = -1  # the `size` of a dense vector, whose length is that of its values
 # What stands for a null where strings can have none: an empty string, and what `str` makes of Python's nulls
 NULL_SPELLINGS = ("", "None", "nan", "<NA>")
+RAGGED_ADVICE = "If they are sets of ids, list the column in the option categorical"
 _REMEMBERED_KEYS = 1 << 16
 
 
@@ -53,19 +55,17 @@ def numbers(column: pa.Array, dtype: DTypeLike | None = np.float64) -> Array:
         return np.array(values, dtype)
 
 
-def nested_numbers(column: pa.Array, what: str) -> Array:
+def nested_numbers(column: pa.Array, what: str, advice: str = RAGGED_ADVICE) -> Array:
     """Return numbers, or lists of them nested to any depth, in their own type and perhaps as a read-only view.
 
-    Nulls and lists of different lengths are refused. `what` is the column's name in those messages.
+    Nulls and lists of different lengths are refused. `what` is the column's name in those messages, and `advice` says
+    what to do about such lists.
     """
     shape = [len(column)]
     while not column.null_count and pa.types.is_nested(column.type):
-        lengths = np.diff(column.offsets.to_numpy())
+        lengths = pc.list_value_length(column).to_numpy()
         if len(lengths) and lengths.min() != lengths.max():
-            raise DataError(
-                f"{what} has arrays of different sizes, {lengths.min()} and {lengths.max()}. If they are sets of ids, "
-                "list the column in the option categorical"
-            )
+            raise DataError(f"{what} has arrays of different sizes, {lengths.min()} and {lengths.max()}. {advice}")
         shape.append(int(lengths.max(initial=0)))
         column = column.flatten()
     if column.null_count:

@@ -19,7 +19,7 @@ from sparkps.learn.data.steps import Step, through
 from sparkps.learn.data.terms import Terms
 from sparkps.learn.data.time_zones import UTC, TimeZone
 
-Matrix = Any  # a numpy array, a scipy CSR matrix or `Bags`, with one row for each of a batch's rows
+Matrix = Any  # a numpy array, a scipy CSR matrix, `Bags` or `Sequences`, with one row for each of a batch's rows
 
 
 class Form(Enum):

@@ -15,18 +15,23 @@ from sparkps.client.worker import Worker
 from sparkps.errors import DataError
 from sparkps.io.spill import SpillList
 from sparkps.jit import Array
-from sparkps.learn.data import chunks
+from sparkps.learn.data import chunks, decoding
 from sparkps.learn.data.bags import Bags
 from sparkps.learn.data.chunks import Columns
+from sparkps.learn.data.kinds import TEXT
+from sparkps.learn.data.kinds.numbers import ArrayKind
+from sparkps.learn.data.kinds.sequences import SequenceKind
 from sparkps.learn.data.layout import ColumnSpec, Matrix
+from sparkps.learn.data.sequences import Sequences
 from sparkps.learn.loop.examples import Examples, InputTypes, Loaded, Reading, check_finite, entries_of
 from sparkps.learn.loop.rounding import Rounding, require_ids_fit, require_whole_numbers_fit
+from sparkps.learn.loop.targets import check_labels, checked_weights, null_of, read_labels
 
 POSITION = "position"  # where batches have this column, it gives the rows' order
 
 
 class ColumnGroup(NamedTuple):
-    """The columns that make one input, or the label."""
+    """The columns that make one input, one label, or the weights."""
 
     columns: list[ColumnSpec]
     side_by_side: bool  # whether the user gave a list, whose columns make one matrix; a lone column keeps its shape
@@ -52,6 +57,8 @@ class ColumnGroup(NamedTuple):
                     f"{column.what} reaches the model as Bags of keys, so it can't be in a list of columns; give it as "
                     f"an input of its own, as in features={ {'bags': column.name} }"
                 )
+            if column.kind == SequenceKind(TEXT):  # As in Bags, no one takes these for numbers.
+                input_types._replace(hash_strings=True).require_keys_accepted(column.what)
         hashed = next((column for column in self.columns if column.kind.hashed), None)
         if hashed is None:
             return
@@ -67,18 +74,18 @@ class ColumnGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class InputColumns:
-    """Which columns make each input and the label, and how the model takes them."""
+    """Which columns make each input, each label and the weights, and how the model takes them."""
 
     inputs: dict[str | None, ColumnGroup]
-    label: ColumnGroup | None
+    labels: dict[str | None, ColumnGroup]
+    weight: ColumnGroup | None
     input_types: InputTypes
     densify: bool  # whether vectors reach the model as dense arrays
 
     @property
     def names(self) -> list[str]:
         """What messages call each of the examples' matrices."""
-        names = [group.what for group in self.inputs.values()]
-        return names if self.label is None else [*names, self.label.what]
+        return [group.what for group in (*self.inputs.values(), *self.labels.values(), self.weight) if group]
 
     def read(self, batches: Iterable[pa.RecordBatch]) -> Reading:
         """Read a few rows into memory."""
@@ -104,11 +111,14 @@ class InputColumns:
         return tuple(reader.in_one_form(matrix, self.densify) for reader, matrix in zip(readers, chunk, strict=True))
 
     def _examples(self, matrices: Sequence[Matrix]) -> Examples:
-        labels = None if self.label is None else matrices[-1]
-        return Examples(dict(zip(self.inputs, matrices, strict=False)), labels, self.densify)
+        inputs = dict(zip(self.inputs, matrices, strict=False))
+        labels = dict(zip(self.labels, matrices[len(inputs) :], strict=False))
+        hashed = [name for name, group in self.inputs.items() if any(column.kind.hashed for column in group.columns)]
+        unasked = frozenset([] if self.input_types.hash_strings else hashed)
+        return Examples(inputs, labels, self.densify, matrices[-1] if self.weight else None, unasked)
 
     def _readers(self) -> list["_GroupReader"]:
-        """Return a reader for each input, and then one for the label."""
+        """Return a reader for each of the examples' matrices."""
         types = self.input_types
         columns = [column for group in self.inputs.values() for column in group.columns]
         ids = [column for column in columns if column.kind.dtype == np.int64 or column.kind.gives_bags]
@@ -117,24 +127,31 @@ class InputColumns:
         elif not types.integers:
             ids = []
         readers = []
-        for group in self.inputs.values():
+        for name, group in self.inputs.items():
             keeps_integers = types.integers and group.dtype == np.int64
             keeps_booleans = types.tensors and group.dtype == np.bool_
-            readers.append(_GroupReader(group, types.dtype, keeps_integers or keeps_booleans, ids))
-        if self.label is not None:
-            keeps_integers = types.integer_labels and self.label.dtype == np.int64
-            readers.append(_GroupReader(self.label, types.dtype, keeps_integers, []))
+            advice = decoding.RAGGED_ADVICE if group.side_by_side else types.ragged_advice(name)
+            readers.append(_GroupReader(group, types.dtype, keeps_integers or keeps_booleans, ids, advice))
+        for name, group in self.labels.items():
+            keeps_integers = types.keeps_integers_of(name) and group.dtype == np.int64
+            reader = _NullableReader if types.tensors else _GroupReader
+            readers.append(reader(group, types.dtype, keeps_integers, [], decoding.RAGGED_ADVICE))
+        if self.weight:
+            readers.append(_WeightReader(self.weight, np.dtype(np.float64), False, [], ""))
         return readers
 
 
 class _GroupReader:
-    """Decodes one input, or the label.
+    """Decodes one input, or a label that has no nulls.
 
     With `keeps_type` its values stay as they are, and otherwise they become `dtype`. The `id_columns` may hold ids, so
-    none of their whole numbers may change.
+    none of their whole numbers may change. `advice` says what to do about arrays of different lengths.
     """
 
-    def __init__(self, group: ColumnGroup, dtype: np.dtype, keeps_type: bool, id_columns: list[ColumnSpec]) -> None:
+    def __init__(
+        self, group: ColumnGroup, dtype: np.dtype, keeps_type: bool, id_columns: list[ColumnSpec], advice: str
+    ) -> None:
+        self._advice = advice
         self._group = group
         self._dtype = dtype
         self._keeps_type = keeps_type
@@ -147,16 +164,23 @@ class _GroupReader:
 
     def read(self, batch: pa.RecordBatch) -> Matrix:
         """Return the group's matrix for one batch, in memory of its own."""
-        matrix = self._read(batch)
+        parts = [self._decode(batch, column) for column in self._group.columns]
+        first = parts[0]
+        if isinstance(first, Bags):
+            return replace(first, values=first.values.astype(self._dtype))
+        if self._lacks_shape(first):
+            return first
+        matrix = first.with_values(self._typed([first.values])) if isinstance(first, Sequences) else self._typed(parts)
         self._shapes.add(matrix.shape[1:])
         self._has_sparse |= sparse.issparse(matrix)
         return matrix
 
-    def _read(self, batch: pa.RecordBatch) -> Matrix:
+    def _lacks_shape(self, matrix: Matrix) -> bool:
+        """Say whether a batch has nothing that tells the shape of its column's values."""
+        return isinstance(matrix, Sequences) and not len(matrix.values)
+
+    def _typed(self, parts: list[Matrix]) -> Matrix:
         columns = self._group.columns
-        parts = [self._decode(batch, column) for column in columns]
-        if isinstance(parts[0], Bags):
-            return replace(parts[0], values=parts[0].values.astype(self._dtype))
         if self._is_rounded:
             doubles = self._combine(parts, np.dtype(np.float64))
             widths = [_flat(part).shape[1] for part in parts]
@@ -170,17 +194,31 @@ class _GroupReader:
         """Return a batch's matrix in the form that suits all batches, once those have been read."""
         shapes = sorted(self._shapes)
         if len(shapes) > 1:
-            raise DataError(f"{self._group.what} has rows of different sizes, {shapes[0]} and {shapes[-1]}")
+            advice = "" if isinstance(matrix, Sequences) else f". {self._advice}"
+            raise DataError(f"{self._group.what} has rows of different sizes, {shapes[0]} and {shapes[-1]}{advice}")
+        if self._lacks_shape(matrix):
+            dtype = self._group.dtype if self._keeps_type else self._dtype
+            shape = shapes[0] if shapes else ()
+            if isinstance(matrix, Sequences):
+                return matrix.with_values(np.empty((0, *shape), dtype))
+            return np.full((len(matrix), *shape), null_of(dtype), dtype)
         wants_sparse = not densify and any(column.kind.sparse for column in self._group.columns)
         return sparse.csr_matrix(matrix) if wants_sparse or self._has_sparse else matrix
 
     def _decode(self, batch: pa.RecordBatch, column: ColumnSpec) -> Matrix:
-        matrix = column.kind.to_matrix(batch, column)
-        check_finite(matrix, column.what)
+        matrix = self._values(batch, column)
         if column.kind.whole and not self._keeps_type:
-            require_whole_numbers_fit(matrix, column.what)
+            require_whole_numbers_fit(entries_of(matrix), column.what)
         if self._is_rounded and column.position in self._id_positions:
             require_ids_fit(entries_of(matrix), column.what)
+        return matrix
+
+    def _values(self, batch: pa.RecordBatch, column: ColumnSpec) -> Matrix:
+        if isinstance(column.kind, ArrayKind):
+            matrix = decoding.nested_numbers(batch.column(column.alias()), column.what, self._advice)
+        else:
+            matrix = column.kind.to_matrix(batch, column)
+        check_finite(matrix, column.what)
         return matrix
 
     def _combine(self, parts: list[Matrix], dtype: np.dtype) -> Matrix:
@@ -190,6 +228,29 @@ class _GroupReader:
         if any(map(sparse.issparse, parts)):
             return sparse.hstack([sparse.csr_matrix(_flat(part)) for part in parts], "csr", dtype)
         return np.hstack([_flat(part) for part in parts], dtype=dtype)
+
+
+class _NullableReader(_GroupReader):
+    """Decodes a label that may have nulls."""
+
+    def _lacks_shape(self, matrix: Matrix) -> bool:
+        return not (self._group.side_by_side or sparse.issparse(matrix) or matrix.size)
+
+    def _values(self, batch: pa.RecordBatch, column: ColumnSpec) -> Matrix:
+        if column.kind.sparse:  # A vector has several parts, and is never null.
+            matrix = column.kind.to_matrix(batch, column)
+        else:
+            ragged = isinstance(column.kind, SequenceKind)
+            matrix = read_labels(batch.column(column.alias()), column.what, self._keeps_type, ragged)
+        check_labels(entries_of(matrix), column.what)
+        return matrix
+
+
+class _WeightReader(_GroupReader):
+    """Decodes the rows' weights."""
+
+    def _values(self, batch: pa.RecordBatch, column: ColumnSpec) -> Matrix:
+        return checked_weights(decoding.numbers(batch.column(column.alias()), None), column.what)
 
 
 def _flat(part: Matrix) -> Matrix:

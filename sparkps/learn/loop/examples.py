@@ -15,12 +15,16 @@ from sparkps.kernels.keys import seed_of
 from sparkps.learn.data import sections
 from sparkps.learn.data.bags import Bags
 from sparkps.learn.data.chunks import slices_of
-from sparkps.learn.data.layout import Matrix
+from sparkps.learn.data.decoding import RAGGED_ADVICE
+from sparkps.learn.data.kinds.sequences import SequenceKind, as_sequences
+from sparkps.learn.data.layout import ColumnKind, Matrix
 from sparkps.learn.data.marks import Marks
 from sparkps.learn.data.rows import Rows
+from sparkps.learn.data.sequences import Sequences
 from sparkps.learn.data.time_zones import TimeZone
 from sparkps.learn.loop.plan import Plan
 from sparkps.learn.loop.rounding import RoundingReport
+from sparkps.learn.loop.targets import filled
 
 _BATCHES_A_SECTION = 8  # at least, so that large rows still meet others in their batches from epoch to epoch
 
@@ -35,6 +39,23 @@ class InputTypes(NamedTuple):
     hash_strings: bool = False  # whether the user has asked for strings as keys
     marks: Marks = Marks()
     zone: TimeZone | None = None  # on whose clocks instants are read; None for the session's, or a column's own
+    guards_keys: bool = False  # whether strings become keys unasked, since the model checks that it only looks them up
+    value_labels: frozenset[str] = frozenset()  # the named labels that become floats, whatever `integer_labels` says
+    masked: frozenset[str | None] = frozenset()  # the inputs whose arrays may have any lengths, since it takes masks
+    ragged_ids: bool = False  # whether any arrays of integers may, since it has a layer that can take them
+
+    def keeps_integers_of(self, label: str | None) -> bool:
+        """Say whether a label of this name stays integers, if it has them."""
+        return self.integer_labels and label not in self.value_labels
+
+    def sequence_kind(self, name: str | None, kind: ColumnKind) -> SequenceKind | None:
+        """Return the kind that reads an input as `Sequences`, if the model takes arrays of this kind in that form."""
+        may_be_ragged = name in self.masked or (self.ragged_ids and kind.dtype == np.int64)
+        return as_sequences(kind) if may_be_ragged else None
+
+    def ragged_advice(self, name: str | None) -> str:
+        """Return what a message advises where an input has arrays of different lengths, and the model can't take them."""
+        return f"{mask_advice(name)}. {RAGGED_ADVICE}" if self.tensors else RAGGED_ADVICE
 
     def ids_come_as_floats(self, has_integers: bool) -> bool:
         """Say whether the model is known to take ids, although none of its features are integers."""
@@ -47,31 +68,39 @@ class InputTypes(NamedTuple):
                 f"{what} holds strings, which reach a model as int64 keys, but this module takes only floats; look "
                 "the keys up in a sparkps.torch.Embedding layer, or encode the strings as numbers first"
             )
-        if not self.hash_strings:  # Numbers that were read as text would otherwise train as huge integers.
+        # Numbers that were read as text would otherwise train as huge integers.
+        if not (self.hash_strings or self.guards_keys):
             raise DataError(
                 f"{what} holds strings; cast them if they are numbers, or if they are ids or categories, give "
                 "hash_strings=True to get them as int64 keys"
             )
 
 
+def mask_advice(name: str | None) -> str:
+    """Return the sentence that tells a module's author how to take an input's rows padded."""
+    mask = "mask" if name is None else f"{name}_mask"
+    return f"To get them padded, give forward a parameter {mask}, which is True for the real entries"
+
+
 @dataclass(frozen=True)
 class Examples:
-    """Rows of features and labels. `inputs` has the features by name; a lone input is named None."""
+    """Rows of features, labels and perhaps weights, by name. A lone input or label is named None."""
 
     inputs: dict[str | None, Matrix]
-    labels: Matrix | None
+    labels: dict[str | None, Matrix]
     densify: bool = False  # whether rows that are stored sparse reach the model as dense arrays
+    weights: Array | None = None
+    unasked_keys: frozenset[str | None] = frozenset()  # the inputs whose strings became keys under `guards_keys` alone
 
     @property
     def size(self) -> int:
         """The number of rows."""
-        return int(self.matrices[0].shape[0])
+        return int(next(iter(self.inputs.values())).shape[0])
 
     @property
     def matrices(self) -> list[Matrix]:
-        """The inputs, and then the labels if there are any."""
-        inputs = list(self.inputs.values())
-        return inputs if self.labels is None else [*inputs, self.labels]
+        """The inputs, then the labels, and then any weights."""
+        return [*self.inputs.values(), *self.labels.values(), *([] if self.weights is None else [self.weights])]
 
     @property
     def widths(self) -> list[int]:
@@ -80,18 +109,19 @@ class Examples:
 
     def take(self, rows: Array | slice) -> "Examples":
         """Return some of the rows."""
-        inputs = {name: matrix[rows] for name, matrix in self.inputs.items()}
-        return Examples(inputs, None if self.labels is None else self.labels[rows], self.densify)
+        return self.like([matrix[rows] for matrix in self.matrices])
 
     def like(self, matrices: Sequence[Matrix]) -> "Examples":
         """Return other rows of the same inputs, given their `matrices`."""
-        labels = None if self.labels is None else matrices[-1]
-        return Examples(dict(zip(self.inputs, matrices, strict=False)), labels, self.densify)
+        inputs = dict(zip(self.inputs, matrices, strict=False))
+        labels = dict(zip(self.labels, matrices[len(inputs) :], strict=False))
+        return Examples(inputs, labels, self.densify, None if self.weights is None else matrices[-1], self.unasked_keys)
 
     def arguments(self) -> tuple[Any, Any]:
-        """Return the features and the labels as the model takes them. It gets a lone input without a dict."""
+        """Return the features and the labels as the model takes them. It gets a lone one without a dict."""
         inputs = {name: self._presented(matrix) for name, matrix in self.inputs.items()}
-        return inputs.get(None, inputs), self._presented(self.labels)
+        labels = {name: filled(self._presented(matrix)) for name, matrix in self.labels.items()}
+        return inputs.get(None, inputs), labels.get(None, labels or None)
 
     def hashes(self) -> Array:
         """Return a hash of each row's features and label."""
@@ -108,6 +138,9 @@ def _hashable_rows(matrix: Matrix) -> Rows:
     """Return a matrix's rows with values that floats hold exactly, since `Rows.hashes` hashes floats."""
     if isinstance(matrix, Bags):
         return Rows(matrix.rows.searchsorted(np.arange(len(matrix) + 1)), matrix.keys, matrix.values)
+    if isinstance(matrix, Sequences):
+        items = _hashable_rows(matrix.values.reshape(1, -1))
+        return items._replace(offsets=matrix.offsets * (len(items.values) // max(len(matrix.values), 1)))
     if not isinstance(matrix, np.ndarray):
         values = matrix.data if matrix.dtype == np.float32 else matrix.data.astype(np.float64, copy=False)
         return Rows(matrix.indptr.astype(np.int64), matrix.indices, values)
@@ -134,7 +167,7 @@ class Loaded(NamedTuple):
 
 def entries_of(matrix: Matrix) -> Array:
     """Return the values that a matrix of any form stores."""
-    if isinstance(matrix, Bags):
+    if isinstance(matrix, Bags | Sequences):
         return np.asarray(matrix.values)
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 

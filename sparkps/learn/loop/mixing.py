@@ -14,7 +14,9 @@ from sparkps.client.worker import Worker
 from sparkps.jit import Array
 from sparkps.learn.data.bags import Bags
 from sparkps.learn.data.layout import Matrix
+from sparkps.learn.data.sequences import Sequences
 from sparkps.learn.loop.examples import HeldExamples
+from sparkps.learn.loop.targets import NULL_INTEGER, nulls_in
 
 _SAMPLE_CELLS = 250_000
 _READ_CELLS = 4_000_000  # of all matrices together, so that the labels of wide rows get a larger sample
@@ -30,14 +32,24 @@ def workers_are_alike(worker: Worker, held: HeldExamples) -> bool:
     row_cells = sum(matrix.size for matrix in held.first(_MIN_SAMPLE_ROWS).matrices) / _MIN_SAMPLE_ROWS
     examples = held.first(min(max(int(_READ_CELLS / max(row_cells, 1)), _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS))
     moments = []
-    for matrix in examples.matrices:
+    for index, matrix in enumerate(examples.matrices):
         sample = _as_columns(_sample(matrix))
-        if matrix is examples.labels and sample.shape[1] == 1:  # Classes 0 and 2 have the same mean as class 1.
-            sample = np.hstack([sample, np.cos(sample * [1, 2, 3])])
+        if 0 <= index - len(examples.inputs) < len(examples.labels):
+            sample = _label_columns(sample)
         with np.errstate(over="ignore", invalid="ignore"):
             moments.append([len(sample), sample.mean(axis=0), sample.var(axis=0)])
     (alike,) = worker.combine(_are_alike, [moments])
     return bool(alike)
+
+
+def _label_columns(labels: Array) -> Array:
+    """Return columns whose means show how labels differ, also in being null."""
+    nulls = np.isnan(labels) | (labels == NULL_INTEGER)
+    labels = np.where(nulls, 0, labels)
+    waves = (
+        [np.cos(labels * [1, 2, 3])] if labels.shape[1] == 1 else []
+    )  # Classes 0 and 2 have the same mean as class 1.
+    return np.hstack([labels, *waves, nulls.mean(axis=1, keepdims=True)])
 
 
 def _sample(matrix: Matrix) -> Matrix:
@@ -48,6 +60,10 @@ def _sample(matrix: Matrix) -> Matrix:
 
 def _as_columns(matrix: Matrix) -> Array:
     """Return the rows as a dense matrix of doubles, with at most `_MAX_COLUMNS` columns."""
+    if isinstance(matrix, Sequences):  # the rows' lengths, and the sums of their values
+        values = np.where(nulls_in(matrix.values), 0, matrix.values)
+        sums = np.bincount(matrix.rows, values.sum(axis=tuple(range(1, values.ndim)), dtype=np.float64), len(matrix))
+        return np.column_stack([matrix.lengths, sums]).astype(np.float64)
     if isinstance(matrix, Bags):
         entries = sparse.coo_matrix(
             (matrix.values, (matrix.rows, matrix.keys % _MAX_COLUMNS)), (len(matrix), _MAX_COLUMNS)

@@ -73,7 +73,7 @@ class Rounding:
             rows = self._check.narrow(doubles)
             rounded = rows.values.reshape(matrix.shape)
         _, peak = scan_floats(rows.values)
-        if peak >= _LARGEST:
+        if not peak < _LARGEST:  # A null label makes the peak NaN.
             self._require_in_range(doubles)
         return rounded
 
@@ -151,7 +151,7 @@ def _count_distinct(keys: Array, values: Array, features: int) -> Array:
 
 
 def _greatest_size(values: Array) -> float:
-    return max(-float(values.min()), float(values.max())) if values.size else 0.0
+    return max(-float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))) if values.size else 0.0
 
 
 def require_whole_numbers_fit(values: Array, what: str) -> None:

@@ -3,8 +3,9 @@
 The result is in the layout that `sparkps.learn.data.layout` describes.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -24,9 +25,11 @@ from sparkps.learn.data.kinds import (
     NUMERIC_KINDS,
     PROSE,
     SLOTS,
+    TAGS,
     TEXT,
     VECTOR,
 )
+from sparkps.learn.data.kinds.sequences import SequenceKind, as_sequences
 from sparkps.learn.data.kinds.times import TimeKind
 from sparkps.learn.data.kinds.vectors import VectorKind
 from sparkps.learn.data.layout import ColumnKind, ColumnSpec, Form
@@ -40,6 +43,9 @@ from sparkps.learn.loop.examples import InputTypes
 from sparkps.spark.data import frame_columns
 
 _FEATURE = "the feature column"
+_LABEL = "the label column"
+_WEIGHT = "the weight column"
+_ADVICE = "cast it, or index any strings in it"
 
 
 def describe_vector(frame: DataFrame, name: str) -> Features:
@@ -137,37 +143,63 @@ def _vector_columns(frame: DataFrame, features: Features) -> dict[str, Column]:
 
 
 def choose_inputs(
-    frame: DataFrame, features: Any, label: Any, input_types: InputTypes, sparse: bool
+    frame: DataFrame, features: Any, label: Any, input_types: InputTypes, sparse: bool, weight: str | None = None
 ) -> tuple[dict[str, Column], InputColumns]:
-    """Return the columns of a user's own model by their aliases, and the inputs and the label that they make.
+    """Return the columns of a user's own model by their aliases, and the inputs and the labels that they make.
 
-    `features`, `label` and `sparse` are as the user gave them to `ps.train`, and are checked here.
+    `features`, `label`, `sparse` and `weight` are as the user gave them to `ps.train`, and are checked here.
     """
     selected: dict[str, Column] = {}
     positions = count()
 
-    def choose(names: Any, role: str, kinds: list[ColumnKind], marks: Marks) -> ColumnGroup:
+    def choose(names: Any, role: str, kind_of: Callable[[str, T.StructField], ColumnKind]) -> ColumnGroup:
         columns = []
         for salt, name in enumerate(_as_names(names, role)):
             field = frame_columns.field_of(frame, name, role)
-            advice = "cast it, or index any strings in it"
-            kind = _marked_kind(marks, name, field) or frame_columns.kind_of(field, kinds, role, advice)
+            kind = kind_of(name, field)
             zone = input_types.zone or zone_for(frame, [kind])
             column = ColumnSpec(field.name, next(positions), kind, salt=salt, zone=zone)
             selected.update(_converted(field, column))
             columns.append(column)
         return ColumnGroup(columns, side_by_side=not isinstance(names, str))
 
-    named = features if isinstance(features, Mapping) and features else {None: features}
+    named = _by_name(features)
     listed = [name for names in named.values() for name in _as_names(names, _FEATURE)]
     input_types.marks.require_among(listed, ["categorical", "text"], "the features")
-    inputs = {name: choose(names, _FEATURE, INPUT_KINDS, input_types.marks) for name, names in named.items()}
+    inputs = {
+        name: choose(names, _FEATURE, partial(_input_kind, input_types, name, isinstance(names, str)))
+        for name, names in named.items()
+    }
     for group in inputs.values():
         group.require_keys_stay_whole(input_types)
-    labels = None
-    if label is not None:
-        labels = choose(label, "the label column", NUMERIC_KINDS, Marks())
-    return selected, InputColumns(inputs, labels, input_types, densify=not sparse)
+    has_sequences = any(isinstance(inputs[name].columns[0].kind, SequenceKind) for name in inputs)
+    labels = {
+        name: choose(names, _LABEL, partial(_label_kind, has_sequences and isinstance(names, str)))
+        for name, names in ({} if label is None else _by_name(label)).items()
+    }
+    weights = None
+    if weight is not None:
+        weights = choose(weight, _WEIGHT, lambda _, field: frame_columns.kind_of(field, [NUMBER], _WEIGHT))
+    return selected, InputColumns(inputs, labels, weights, input_types, densify=not sparse)
+
+
+def _by_name(given: Any) -> Mapping[str | None, Any]:
+    return given if isinstance(given, Mapping) and given else {None: given}
+
+
+def _input_kind(types: InputTypes, name: str | None, is_lone: bool, column: str, field: T.StructField) -> ColumnKind:
+    """Return the kind of a column of the input `name`. Only a column that `is_lone` there can give sequences."""
+    marked = _marked_kind(types.marks, column, field)
+    keeps_order = is_lone and name in types.masked and marked in (TAGS, ID_TAGS)
+    if marked is not None and not keeps_order:
+        return marked
+    kind = frame_columns.kind_of(field, INPUT_KINDS, _FEATURE, _ADVICE)
+    return (is_lone and types.sequence_kind(name, kind)) or kind
+
+
+def _label_kind(may_be_ragged: bool, column: str, field: T.StructField) -> ColumnKind:
+    kind = frame_columns.kind_of(field, NUMERIC_KINDS, _LABEL, _ADVICE)
+    return (may_be_ragged and as_sequences(kind)) or kind
 
 
 def _as_names(given: Any, role: str) -> list[str]:

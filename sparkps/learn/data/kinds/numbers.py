@@ -132,13 +132,13 @@ class ArrayKind(_NumericKind):
         self.sql_type = element.sql_type
         self.dtype = element.dtype
         self.whole = element.whole
-        self._element = element
+        self.element = element
 
     def recognizes(self, given: pa.DataType) -> bool:
         """Recognize lists whose innermost values are of the element's kind."""
         if not pa.types.is_list(given):
             return False
-        return self._element.recognizes(given.value_type) or self.recognizes(given.value_type)
+        return self.element.recognizes(given.value_type) or self.recognizes(given.value_type)
 
     def row_shape(self, metadata: Mapping[str, Any]) -> None:
         """Return None, since only the rows tell an array's length."""
