@@ -212,8 +212,8 @@ class LossCaller:
             loss = _mean_of_rows(value, counted, weights, are_weighted=WEIGHTS in tracer.tags_of(value))
         elif is_unweighted:
             raise ArgumentError(
-                f"{what} can't be weighted, since it joins the rows by itself, and not in PyTorch's losses of the whole "
-                f"batch; {_HOW_TO_WEIGHT}"
+                f"{what} can't be weighted, since it joins the rows by itself, and not in PyTorch's losses of the "
+                f"whole batch; {_HOW_TO_WEIGHT}"
             )
         elif tracer.divides_by_weights:  # in a way that no mean shows, so the whole loss is taken for their mean
             total = float(weights.sum())
@@ -232,11 +232,11 @@ class LossCaller:
             self._tasks = {name: LossCaller(losses[name], self._adapter, self._has_nulls, name) for name in labels}
         means = []
         for name, output in _by_label(outputs, list(labels)).items():
-            own = self._tasks[name]._task_means(output, labels[name], weights, rows)
+            own = self._tasks[name].task_means(output, labels[name], weights, rows)
             means += [mean._replace(key=f"{name}/{mean.key}") for mean in own]
         return BatchLoss(functools.reduce(torch.add, [mean.value for mean in means]), means, is_sum_of_means=True)
 
-    def _task_means(self, outputs: Any, labels: Any, weights: Array | None, rows: int) -> list[WeightedMean]:
+    def task_means(self, outputs: Any, labels: Any, weights: Array | None, rows: int) -> list[WeightedMean]:
         """Return means that add up to this task's loss. A user's function gets only the rows that have the label."""
         nulls = null_places({None: labels}) if self._has_nulls and not self._is_builtin else {}
         if nulls:
@@ -301,7 +301,7 @@ def _zero(outputs: Any) -> torch.Tensor:
 
 def _have_labels(nulls: Array) -> Array:
     """Return which rows have a label that isn't null."""
-    return ~nulls.reshape(len(nulls), -1).all(axis=1)
+    return np.logical_not(nulls.reshape(len(nulls), -1).all(axis=1))
 
 
 def _mean_of_rows(losses: torch.Tensor, counted: Array, weights: Array | None, are_weighted: bool) -> BatchLoss:

@@ -9,7 +9,7 @@ from torch import nn
 from sparkps.errors import require
 from sparkps.torch.embedding import Embedding, EmbeddingBag
 
-EMBEDDINGS = (Embedding, nn.Embedding, nn.EmbeddingBag)
+_FROZEN = "frozen_embeddings"  # the module of the layers that `freeze` makes. Each pickle has classes of its own.
 AS_BAGS = "bags"
 
 
@@ -31,7 +31,7 @@ class Lookup(NamedTuple):
 
 def mask_parameters(module: nn.Module, inputs: Collection[str | None]) -> dict[str | None, MaskParameter]:
     """Return the parameter `<input>_mask` of each input that has one, or `mask` beside a lone input."""
-    if str(getattr(module.forward, "__module__", "")).startswith(("torch.", "sparkps.")):
+    if str(getattr(module.forward, "__module__", "")).startswith(("torch.", "sparkps.", _FROZEN)):
         return {}  # The masks of torch's own layers mean other things.
     parameters = inspect.signature(module.forward).parameters
     first = next(iter(parameters), "")
@@ -49,17 +49,25 @@ def mask_parameters(module: nn.Module, inputs: Collection[str | None]) -> dict[s
     return masks
 
 
+def embedding_layers(module: nn.Module) -> list[Any]:
+    """Return a module's layers that look up ids. Each has a `padding_idx`."""
+    if isinstance(module, Embedding | nn.Embedding | nn.EmbeddingBag) or type(module).__module__ == _FROZEN:
+        return [module]
+    return list(dict.fromkeys(layer for child in module.children() for layer in embedding_layers(child)))
+
+
 def takes_ragged_ids(module: nn.Module) -> bool:
     """Say whether the module has a layer that can take arrays of ids of any lengths without a mask."""
-    return any(
-        isinstance(layer, EmbeddingBag) or (isinstance(layer, EMBEDDINGS) and layer.padding_idx is not None)
-        for layer in module.modules()
-    )
+    return any(_takes_bags(layer) or layer.padding_idx is not None for layer in embedding_layers(module))
+
+
+def _takes_bags(layer: nn.Module) -> bool:
+    return isinstance(layer, EmbeddingBag) or (type(layer).__module__ == _FROZEN and hasattr(layer, "mode"))
 
 
 def ragged_form(lookups: list[Lookup]) -> int | str | None:
     """Return how the layers that an input feeds can take it ragged: `AS_BAGS`, padded with an id, or in no way."""
-    if lookups and all(isinstance(each.layer, EmbeddingBag) and each.is_direct for each in lookups):
+    if lookups and all(_takes_bags(each.layer) and each.is_direct for each in lookups):
         return AS_BAGS
     fillers = {each.layer.padding_idx if each.is_unchanged else None for each in lookups}
     return fillers.pop() if len(fillers) == 1 else None

@@ -4,6 +4,7 @@ import contextlib
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -110,6 +111,9 @@ class _ModuleScorer:
     def __init__(self, module: nn.Module, depths: dict[str | None, int]) -> None:
         """`depths` says how deeply the arrays of each input are nested."""
         self._depths = depths
+        for layer in embeddings_of(module).values():
+            if layer.table is not None:
+                layer.table.client.check_open()
         copied, _ = copy_with(module, [], rows=False)
         # A layer's own pickle would fetch all rows of its table, so their sources travel beside it.
         sources = {path: layer.row_source for path, layer in embeddings_of(module).items()}

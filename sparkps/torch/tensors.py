@@ -22,7 +22,14 @@ from sparkps.torch.embedding import Embedding
 from sparkps.torch.integers import IntegerTracer
 from sparkps.torch.internals import Convolution, Dropout, Normalization
 from sparkps.torch.operations import with_tensors
-from sparkps.torch.padding import AS_BAGS, EMBEDDINGS, MaskParameter, mask_parameters, ragged_form, takes_ragged_ids
+from sparkps.torch.padding import (
+    AS_BAGS,
+    MaskParameter,
+    embedding_layers,
+    mask_parameters,
+    ragged_form,
+    takes_ragged_ids,
+)
 
 Tensors = dict[Any, Any]  # a module's inputs by name; a lone one is named None
 
@@ -67,7 +74,7 @@ def input_name(name: str | None) -> str:
 
 def takes_ids(module: nn.Module) -> bool:
     """Say whether the module has an embedding layer."""
-    return any(isinstance(layer, EMBEDDINGS) for layer in module.modules())
+    return bool(embedding_layers(module))
 
 
 def input_types_of(module: nn.Module, inputs: Collection[str | None]) -> InputTypes:
@@ -229,8 +236,8 @@ class InputAdapter:
                 if isinstance(layer, nn.RNNBase):  # It checks its input's type before any operation.
                     hook = layer.register_forward_pre_hook(lambda _, given: with_tensors(given, tracer.as_float))
                     hooks.enter_context(hook)
-                elif isinstance(layer, EMBEDDINGS):
-                    hooks.enter_context(layer.register_forward_pre_hook(tracer.note_lookup, with_kwargs=True))
+            for layer in embedding_layers(self.module):
+                hooks.enter_context(layer.register_forward_pre_hook(tracer.note_lookup, with_kwargs=True))
             with tracer:
                 yield tracer
 

@@ -56,9 +56,8 @@ def output_types(
 def likely_sizes(module: nn.Module) -> list[int]:
     """Return sizes that the module may need an array to have: those that its parameters take, and 1."""
     sizes = [each.shape[min(1, each.ndim - 1)] for each in module.parameters() if each.ndim]
-    return [*dict.fromkeys([size for size in sizes if 1 < size <= _LARGEST_SIZE][: _MOST_SIZES * 4])][:_MOST_SIZES] + [
-        1
-    ]
+    distinct = list(dict.fromkeys(size for size in sizes if 1 < size <= _LARGEST_SIZE))
+    return [*distinct[:_MOST_SIZES], 1]
 
 
 def depth_of(frame: DataFrame, name: str) -> int:

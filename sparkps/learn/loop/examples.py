@@ -54,7 +54,7 @@ class InputTypes(NamedTuple):
         return as_sequences(kind) if may_be_ragged else None
 
     def ragged_advice(self, name: str | None) -> str:
-        """Return what a message advises where an input has arrays of different lengths, and the model can't take them."""
+        """Return what to do about an input whose arrays differ in length, if the model can't take them."""
         return f"{mask_advice(name)}. {RAGGED_ADVICE}" if self.tensors else RAGGED_ADVICE
 
     def ids_come_as_floats(self, has_integers: bool) -> bool:
