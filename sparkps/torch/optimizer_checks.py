@@ -56,7 +56,7 @@ def check_options(optimizer: Any, scheduler: Any, scheduler_step: Any) -> None:
 def checked(spec: OptimizerSpec, plan: Plan, validates: bool) -> CheckedOptimizer:
     """Build the optimizer and its scheduler on a copy of the module, and take one step on zeros."""
     _require_joined_batches(plan)
-    trial = spec(_TRIAL_STEPS)
+    trial = ModuleOptimizer(spec, _TRIAL_STEPS)
     for_embeddings = _for_embeddings(trial)
     if isinstance(trial.scheduler, ReduceLROnPlateau):
         _check_plateau(trial.scheduler.mode, spec, plan, validates)

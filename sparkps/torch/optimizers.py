@@ -35,7 +35,15 @@ class OptimizerSpec:
 
     def __call__(self, total_steps: int) -> "ModuleOptimizer":
         """Return a worker's optimizer."""
-        return ModuleOptimizer(self, total_steps)
+        optimizer = ModuleOptimizer(self, total_steps)
+        scheduler = optimizer.scheduler
+        if isinstance(scheduler, lr_scheduler.OneCycleLR) and self.scheduler_step != "epoch":
+            require(
+                scheduler.total_steps >= total_steps,
+                f"OneCycleLR ends after {scheduler.total_steps} steps, but training takes {total_steps}; write "
+                "scheduler=lambda optimizer, total_steps: OneCycleLR(optimizer, max_lr, total_steps)",
+            )
+        return optimizer
 
 
 class ModuleOptimizer:

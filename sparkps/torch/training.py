@@ -108,6 +108,12 @@ def _check_arguments(model: nn.Module, loss: object, evaluate: object) -> None:
         not any(map(nn.parameter.is_lazy, model.parameters())),
         "the module has lazy layers without weights; call it on one batch first",
     )
+    for name, parameter in model.named_parameters():
+        require(not parameter.is_meta, f"parameter {name!r} is on the meta device, so it has no values to start from")
+        require(
+            not (parameter.is_complex() and parameter.requires_grad),
+            f"parameter {name!r} is complex; keep it real, and use torch.view_as_complex in forward",
+        )
     require(
         callable(loss) and not isinstance(loss, type),
         f"loss must be a function of (outputs, labels), such as nn.CrossEntropyLoss(), not {loss!r}",

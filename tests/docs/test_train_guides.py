@@ -10,10 +10,10 @@ from tests.support.guides import ROOT, run_examples
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("guide", ["training-loop.md", "pytorch.md"])
+@pytest.mark.parametrize("guide", ["training-loop.md", *sorted(page.name for page in ROOT.glob("docs/pytorch*.md"))])
 def test_the_examples_run(spark, guide, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "result" in run_examples(f"docs/{guide}", spark)
+    assert {"result", "trained"} & set(run_examples(f"docs/{guide}", spark))
 
 
 @pytest.mark.cluster

@@ -193,6 +193,11 @@ def test_without_joined_batches_each_batch_is_clipped(options):
     assert 1e-3 < (trained[0].weight - layer[0].weight).norm() <= 5e-3
 
 
+def test_a_cycle_that_would_end_too_soon_is_refused_before_the_first_step():
+    with pytest.raises(ps.ArgumentError, match="OneCycleLR ends after 19 steps, but training takes 20"):
+        ours(network(), X, 2, optimizer=sgd, scheduler=lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 0.1, 19))
+
+
 FOREIGN = nn.Parameter(torch.ones(1))
 
 
@@ -212,6 +217,8 @@ FOREIGN = nn.Parameter(torch.ones(1))
         ({"scheduler": lambda optimizer: 0.1}, "must return a scheduler"),
         ({"scheduler": lambda optimizer: None, "optimizer": None}, "scheduler needs a torch.optim optimizer"),
         ({"scheduler": lambda optimizer: lr_scheduler.ReduceLROnPlateau(optimizer, "max")}, 'has mode="max"'),
+        ({"model": nn.Linear(4, 1, device="meta")}, "'weight' is on the meta device"),
+        ({"model": nn.Linear(4, 1, dtype=torch.cfloat)}, "'weight' is complex"),
         ({"max_grad_norm": 0}, "max_grad_norm"),
         ({"validation": (X, Y), "monitor": "auc"}, "monitor='auc' needs evaluate"),
         (
