@@ -9,6 +9,7 @@ from torch import nn
 from sparkps import training
 from sparkps.errors import require
 from sparkps.store.optim import Adam, Optimizer
+from sparkps.torch.losses import as_loss
 from sparkps.torch.optimizer_checks import check_options
 from sparkps.torch.state import trained_parameters
 from sparkps.torch.trainable import ModuleModel, UserFunctions
@@ -20,13 +21,13 @@ _DEFAULTS: Mapping[str, Any] = training.train.__kwdefaults__ or {}
 def train(
     df: Any,
     model: nn.Module,
-    loss: Callable[..., torch.Tensor],
+    loss: Callable[..., torch.Tensor] | Mapping[str, Callable[..., torch.Tensor]],
     *,
     evaluate: Callable[..., Mapping[str, Any]] | None = None,
     optimizer: Optimizer | Callable[[nn.Module], torch.optim.Optimizer] | None = None,
     scheduler: Callable[..., Any] | None = None,
     scheduler_step: str | None = None,
-    weight: str | None = None,
+    weight: Any = None,
     **options: Any,
 ) -> TrainResult:
     """Train a copy of a module to minimize `loss(model(features), labels)`.
@@ -37,11 +38,14 @@ def train(
     Args:
         df: A Spark DataFrame. Or a pair `(X, y)` of arrays, with threads for workers and no Spark.
         model: The module, which isn't changed. It gets a batch's features as one tensor, or as keywords if `features`
-            is a dict. Numbers become its float type, but integers become int64 if it has an embedding layer. With
-            `hash_strings=True`, such a module also takes strings, as the int64 keys that `ps.string_keys` gives.
-        loss: A function of `(outputs, labels)` that returns the batch's mean loss, such as `nn.CrossEntropyLoss()`.
-            PyTorch's common losses get labels of the type and shape that they need. If the function refers to `model`,
-            it sees the copy that is being trained.
+            is a dict. Numbers become its float type, apart from the integers that it uses as ids, which are int64.
+            Strings that feed a `sparkps.torch.Embedding` become keys. Arrays of any lengths are padded for each batch
+            if `forward` has a parameter `<input>_mask`. docs/pytorch-data.md has the rules.
+        loss: A function of `(outputs, labels)` that returns the batch's mean loss, such as `nn.CrossEntropyLoss()`, or
+            a loss for each row. If `label` is a dict, it gets a dict; or give a dict of losses by those names, which
+            are added up. PyTorch's own losses get labels of the type and shape that they need, and leave out a task's
+            null labels, which are NaN among floats and -100 among integers. If the function refers to `model`, it sees
+            the copy that is being trained.
         evaluate: A function of `(module, features, labels)` that gets all rows of `validation` as tensors after each
             epoch, and returns numbers by name. By default validation reports the mean loss.
         optimizer: A function from the module to a `torch.optim` optimizer, which every worker then runs. Or one of
@@ -51,7 +55,9 @@ def train(
             without validation the training loss.
         scheduler_step: Whether the scheduler steps after each "batch" or each "epoch". By default `OneCycleLR` and
             `CyclicLR` step after each batch, and all others after each epoch.
-        weight: A column with each row's weight in the loss.
+        weight: The column of the rows' weights, or beside `(X, y)` an array of them; `validation` may then be
+            `(X, y, weights)`. The loss becomes the weighted mean. A function must return a loss for each row, be made
+            of PyTorch's losses, or take the weights as a third argument. `evaluate` may take them as a fourth.
         **options: The other keywords of `ps.train`, apart from `sparse`: such as `features`, `label`, `epochs`,
             `batch_size`, `max_grad_norm`, `validation`, `early_stopping`, `callbacks`, `resume` and `num_workers`. With
             `store`, the rows of `sparkps.torch.Embedding` layers stay in that store. `reduce` is "sum" by default if
@@ -75,10 +81,13 @@ def train(
         >>> result.history["loss"][-1] < 0.001
         True
     """
-    _check_arguments(model, loss, evaluate)
+    function = as_loss(loss)
+    _check_arguments(model, function, evaluate)
     unknown = [name for name in options if name not in _DEFAULTS or name == "sparse"]
     require(not unknown, f"unknown options {unknown}; see help(ps.train) for those there are, apart from sparse")
-    if getattr(loss, "reduction", None) == "sum":  # The sum over the joined batches is the sum of the workers' sums.
+    if (
+        getattr(function, "reduction", None) == "sum"
+    ):  # The sum over the joined batches is the sum of the workers' sums.
         options.setdefault("reduce", "sum")
     check_options(optimizer, scheduler, scheduler_step)
     options = {
@@ -92,8 +101,8 @@ def train(
         evaluate is not None or options["monitor"] == "loss",
         f"monitor={options['monitor']!r} needs evaluate, a function that returns that score",
     )
-    _require_trainable(model, loss)
-    functions = UserFunctions(loss, evaluate, optimizer if callable(optimizer) else None, scheduler)
+    _require_trainable(model, function)
+    functions = UserFunctions(function, evaluate, optimizer if callable(optimizer) else None, scheduler)
     with torch.random.fork_rng(devices=[]):  # Workers that are threads seed this process's stream.
         return fit("torch.train", ModuleModel(model, functions, scheduler_step, df, options), df, options)
 

@@ -23,7 +23,7 @@ def train(
     gradient: Callable[..., Any],
     *,
     features: Columns | Mapping[str, Columns] = "features",
-    label: Columns | None = "label",
+    label: Columns | Mapping[str, Columns] | None = "label",
     sparse: bool = False,
     hash_strings: bool = False,
     categorical: Sequence[str] = (),
@@ -66,7 +66,7 @@ def train(
             None.
         features: A column, a list of columns to put side by side, or a dict of either. A date or a timestamp gives its
             trend and its calendar's parts as numbers. An array of strings or a map gives `Bags`.
-        label: A column or a list of columns, or None if there is no label.
+        label: A column, a list of columns, a dict of either, or None if there is no label.
         sparse: Whether vectors come as scipy CSR matrices, and not as dense arrays.
         hash_strings: Whether strings reach the model as the int64 keys that `ps.string_keys` gives. They must then be
             an input of their own, or in a list of only strings and integers. Otherwise strings are refused.

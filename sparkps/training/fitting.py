@@ -42,7 +42,7 @@ class TrainResult:
         model: The trained model: a dict of arrays, or a module.
         history: A list with a number for each epoch, under "loss" and under "validation <name>" for each score.
         best_epoch: Under early stopping, the epoch of `model`, counted from 1. Otherwise None.
-        summary: The fit's workers, shards, timings and recoveries.
+        summary: The fit's workers, shards, timings and recoveries. A result that was loaded from files has none.
         state: What `resume=` goes on from, such as the optimizer's state. It is None if that was too large to keep.
     """
 

@@ -79,7 +79,7 @@ def test_labels_and_features_get_the_type_and_shape_that_is_due(dtype):
     [
         ({"optimizer": torch.optim.SGD(network().parameters())}, "give a function of the module"),
         ({"loss": nn.CrossEntropyLoss}, r"such as nn.CrossEntropyLoss\(\)"),
-        ({"loss": nn.CrossEntropyLoss(reduction="none")}, "loss must return a tensor with one number"),
+        ({"loss": lambda outputs, _: outputs.T}, "loss must return a tensor with one number"),
         ({"loss": nn.MSELoss()}, r"gives the shape \(64, 3\) for labels of \(64,\)"),
         ({"epoch": 2, "sparse": True}, r"unknown options \['epoch', 'sparse'\]"),
         ({"model": nn.LazyLinear(3)}, "call it on one batch first"),
