@@ -25,12 +25,14 @@ from sparkps.ml import LogisticRegression
 
 FIELDS = {"user": 50_000, "ad": 2000, "site": 300, "region": 40, "device": 8}  # the drawn ones, and their ids
 PAIRS = [("ad", "site"), ("ad", "region"), ("site", "device"), ("user", "ad")]
+ROW_RATE = 0.05
+ROW_ACCUMULATOR = 1e-5  # Starting above zero keeps a rare id's first steps short.
 ID_TYPES = (T.StringType, T.IntegralType, T.BooleanType)
 
 
 def sharded_bag(dim: int) -> nn.Module:
-    """Return a layer that sums rows of a keyed table. The accumulator's start keeps a rare id's first steps short."""
-    optimizer = ps.optim.AdaGrad(lr=0.05, eps=0, initial_accumulator=1e-5)
+    """Return a layer that sums rows of a keyed table."""
+    optimizer = ps.optim.AdaGrad(lr=ROW_RATE, eps=0, initial_accumulator=ROW_ACCUMULATOR)
     return sparkps.torch.EmbeddingBag(dim, "sum", optimizer=optimizer)
 
 
@@ -57,7 +59,7 @@ class DeepFM(nn.Module):
 
 
 def draw_clicks(spark: SparkSession, count: int) -> DataFrame:
-    """Return clicks whose ids follow a power law. The ids' own effects and the pairs' have about the same variance."""
+    """Return clicks whose ids follow a power law. Each id has an effect, and each of `PAIRS` has 3 true factors."""
 
     def hashed(*values: Column | str) -> Column:
         return F.xxhash64(*values) / 2.0**63  # uniform from -1 to 1
@@ -95,6 +97,7 @@ def as_fields(rows: DataFrame) -> DataFrame:
 
 
 def report(name: str, scored: DataFrame, log_odds: Column) -> None:
+    """Print a model's log loss and AUC."""
     scored = scored.select(log_odds.cast("double").alias("odds"), "label").cache()
     against = F.col("odds") * (1 - 2 * F.col("label"))
     loss = scored.agg(F.mean(F.greatest(against, F.lit(0.0)) + F.log1p(F.exp(-F.abs(against))))).first()[0]
@@ -141,7 +144,7 @@ def main() -> None:
         early_stopping=1,
         num_workers=arguments.workers,
     )
-    print(result.summary, result.history)
+    print(result.summary)
     report("logistic regression", linear.transform(test), vector_to_array("rawPrediction")[1])
     report("DeepFM", sparkps.torch.transform(test, result.model, features=inputs), F.col("output")[0])
 

@@ -26,10 +26,12 @@ import sparkps.torch
 WORKERS = torch_race.WORKERS
 FIELDS = workloads.PAIRED_FIELDS
 BATCH = 1024
-ROW_RATE, ROW_ACCUMULATOR = 0.05, 1e-5  # With this start and no epsilon, our AdaGrad and torch's are the same rule.
 DENSE_RATE = 1e-3
 TEST_ROWS = 200_000
-DeepFM = runpy.run_path(str(Path(__file__).parents[1] / "deepfm.py"))["DeepFM"]
+JOB = runpy.run_path(str(Path(__file__).parents[1] / "deepfm.py"))
+DeepFM = JOB["DeepFM"]
+# Without an epsilon, our AdaGrad and torch's are the same rule.
+ROW_RATE, ROW_ACCUMULATOR = JOB["ROW_RATE"], JOB["ROW_ACCUMULATOR"]
 
 
 def cached_frame(spark: SparkSession, ids: np.ndarray, labels: np.ndarray, folder: Path) -> DataFrame:
@@ -101,7 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["sparkps", "TorchDistributor"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--ids", type=int, default=10_000_000, help="the rows of each of the peer's tables")
     parser.add_argument("--repeats", type=int, default=2, help="times are medians of this many runs")
     args = parser.parse_args()
