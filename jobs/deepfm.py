@@ -12,7 +12,6 @@ from collections.abc import Callable
 
 import torch
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
-from pyspark.ml.feature import QuantileDiscretizer
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -79,21 +78,26 @@ def draw_clicks(spark: SparkSession, count: int) -> DataFrame:
 
 def as_fields(rows: DataFrame) -> DataFrame:
     """Return the label, and each other column as ids or tags that no other column has, named by its position."""
-    columns = [field for field in rows.schema if field.name != "label"]
+    given = rows.schema
     rows = rows.toDF(*("label" if name == "label" else f"field{i}" for i, name in enumerate(rows.columns)))
-    names = [name for name in rows.columns if name != "label"]
-    for name, field in zip(names, columns, strict=True):
+    numbers = [field.name for field in rows.schema if isinstance(field.dataType, T.FractionalType)]
+    quantiles = dict(zip(numbers, rows.approxQuantile(numbers, [k / 32 for k in range(1, 32)], 0.001), strict=True))
+
+    def encoded(name: str, field: T.StructField) -> Column:
         kind = field.dataType
-        if isinstance(kind, T.FractionalType):
-            cutter = QuantileDiscretizer(inputCol=name, outputCol="bucket", numBuckets=32, handleInvalid="keep")
-            rows = cutter.fit(rows).transform(rows).withColumn(name, F.xxhash64(F.lit(name), "bucket")).drop("bucket")
-        elif isinstance(kind, ID_TYPES):
-            rows = rows.withColumn(name, F.xxhash64(F.lit(name), name))
-        elif isinstance(kind, T.ArrayType) and isinstance(kind.elementType, ID_TYPES):
-            rows = rows.withColumn(name, F.expr(f"transform({name}, tag -> xxhash64('{name}', tag))"))
-        else:
-            raise SystemExit(f"column {field.name!r} holds {kind.simpleString()}; make it ids, tags or numbers")
-    return rows.withColumn("label", F.col("label").cast("double"))
+        if name == "label":
+            return F.col(name).cast("double")
+        if name in quantiles:
+            cuts = F.array(*map(F.lit, quantiles[name])).cast("array<double>")
+            bucket = F.size(F.filter(cuts, lambda cut: cut < F.col(name)))
+            return F.xxhash64(F.lit(name), F.when(F.col(name).isNotNull() & ~F.isnan(name), bucket))
+        if isinstance(kind, ID_TYPES):
+            return F.xxhash64(F.lit(name), name)
+        if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, ID_TYPES):
+            return F.transform(name, lambda tag: F.xxhash64(F.lit(name), tag))
+        raise SystemExit(f"column {field.name!r} holds {kind.simpleString()}; make it ids, tags or numbers")
+
+    return rows.select(*(encoded(name, field).alias(name) for name, field in zip(rows.columns, given, strict=True)))
 
 
 def report(name: str, scored: DataFrame, log_odds: Column) -> None:
@@ -137,7 +141,7 @@ def main() -> None:
         nn.BCEWithLogitsLoss(),
         features=inputs,
         categorical=tags,
-        optimizer=ps.optim.Adam(lr=0.001),
+        optimizer=lambda model: torch.optim.Adam(model.parameters(), lr=0.001),
         epochs=arguments.epochs,
         batch_size=512,
         validation=train.where("part = 2"),

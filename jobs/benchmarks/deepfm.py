@@ -9,6 +9,7 @@ import runpy
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import harness
 import numpy as np
@@ -34,6 +35,13 @@ DeepFM = JOB["DeepFM"]
 ROW_RATE, ROW_ACCUMULATOR = JOB["ROW_RATE"], JOB["ROW_ACCUMULATOR"]
 
 
+def dense_optimizer(module: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.Adam(module.deep.parameters(), DENSE_RATE, fused=True)
+
+
+OURS = {"torch.optim": dense_optimizer, "ps.optim": ps.optim.Adam(DENSE_RATE)}  # what trains the dense layers
+
+
 def cached_frame(spark: SparkSession, ids: np.ndarray, labels: np.ndarray, folder: Path) -> DataFrame:
     """Write each worker's rows for both sides, and return ours with one partition for each worker."""
     frames = []
@@ -48,21 +56,20 @@ def cached_frame(spark: SparkSession, ids: np.ndarray, labels: np.ndarray, folde
     return frame
 
 
-def with_sparkps(frame: DataFrame, **more) -> tuple[nn.Module, float]:
+def with_sparkps(frame: DataFrame, optimizer: Any) -> tuple[nn.Module, float]:
     def new_bag(dim: int) -> nn.Module:
-        optimizer = ps.optim.AdaGrad(ROW_RATE, eps=0, initial_accumulator=ROW_ACCUMULATOR)
-        return sparkps.torch.EmbeddingBag(dim, "sum", init=ps.init.Normal(std=0.01, seed=dim), optimizer=optimizer)
+        for_rows = ps.optim.AdaGrad(ROW_RATE, eps=0, initial_accumulator=ROW_ACCUMULATOR)
+        return sparkps.torch.EmbeddingBag(dim, "sum", init=ps.init.Normal(std=0.01, seed=dim), optimizer=for_rows)
 
     torch.manual_seed(0)
     result = sparkps.torch.train(
         frame,
         DeepFM(FIELDS, new_bag=new_bag),
         nn.BCEWithLogitsLoss(),
-        optimizer=ps.optim.Adam(DENSE_RATE),
+        optimizer=optimizer,
         batch_size=BATCH,
         shuffle=False,
         num_workers=WORKERS,
-        **more,
     )
     return result.model, torch_race.loop_seconds(result)
 
@@ -86,7 +93,7 @@ def with_distributor(folder: Path, id_count: int) -> tuple[nn.Module, float]:
         tables = [module.weights.weight, module.factors.weight]
         optimizers = [
             torch.optim.Adagrad(tables, ROW_RATE, eps=0, initial_accumulator_value=ROW_ACCUMULATOR),
-            torch.optim.Adam(module.deep.parameters(), DENSE_RATE, fused=True),
+            dense_optimizer(module),
         ]
         started = time.perf_counter()
         for batch, clicked in zip(ids.split(BATCH), labels.split(BATCH), strict=True):
@@ -101,7 +108,7 @@ def with_distributor(folder: Path, id_count: int) -> tuple[nn.Module, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["sparkps", "TorchDistributor"]
+    parts = [*OURS, "TorchDistributor"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--ids", type=int, default=10_000_000, help="the rows of each of the peer's tables")
@@ -120,7 +127,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         frame = cached_frame(spark, ids, labels, folder)
-        runs = {"sparkps": lambda: with_sparkps(frame), "TorchDistributor": lambda: with_distributor(folder, args.ids)}
+        runs: dict[str, torch_race.Run] = {name: lambda name=name: with_sparkps(frame, OURS[name]) for name in OURS}
+        runs["TorchDistributor"] = lambda: with_distributor(folder, args.ids)
         torch_race.measure({name: runs[name] for name in args.only}, args.repeats, "log loss", log_loss)
 
 
