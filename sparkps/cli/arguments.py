@@ -131,7 +131,7 @@ def _declare_train(parser: argparse.ArgumentParser) -> None:
     _declare_pairs(parser, "--param", "a Param of the estimator, such as maxDepth=4")
     parser.add_argument("--overwrite", action="store_true", help="replace MODEL if it exists")
     parser.add_argument("--timings", action="store_true", help="show where the fit's time went")
-    csv = _declare_reading(parser, labelled=True)
+    csv = declare_reading(parser, labelled=True)
     csv.add_argument("--text", **_COLUMNS, help="columns to take as categories, whatever they look like")
 
 
@@ -144,7 +144,7 @@ def _declare_predict(parser: argparse.ArgumentParser) -> None:
     )
     _declare_pairs(parser, "--param", "a Param of the model, such as predictionCol=guess")
     parser.add_argument("--overwrite", action="store_true", help="replace OUTPUT if it exists")
-    _declare_reading(parser, labelled=False)
+    declare_reading(parser, labelled=False)
 
 
 def _declare_evaluate(parser: argparse.ArgumentParser) -> None:
@@ -152,10 +152,10 @@ def _declare_evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="DATA", help=_INPUT_HELP)
     parser.add_argument("--label", metavar="COLUMN", help="the column of true labels (default: as in training)")
     _declare_pairs(parser, "--param", "a Param of the model, such as weightCol=exposure")
-    _declare_reading(parser, labelled=True)
+    declare_reading(parser, labelled=True)
 
 
-def _declare_reading(parser: argparse.ArgumentParser, labelled: bool) -> "argparse._ArgumentGroup":
+def declare_reading(parser: argparse.ArgumentParser, labelled: bool) -> "argparse._ArgumentGroup":
     """Declare the flags that say how to read DATA. Return the group of those for CSV."""
     reading = parser.add_argument_group("reading DATA")
     reading.add_argument("--format", choices=["csv", "libsvm", "parquet"], type=str.lower, help="default: by extension")
