@@ -35,6 +35,12 @@ def write_table(folder: Directory, number: int, table: KeyedTable) -> Entry:
     return _entry(table.spec, written)
 
 
+def table_beside(table: KeyedTable, name: str) -> KeyedTable:
+    """Return the handle of another keyed table in the same store."""
+    with table.client.lock():
+        return KeyedTable(table.client, unpack(table.client.ask_coordinator(protocol.describe(name))))
+
+
 def write_rows(folder: Directory, number: int, spec: TableSpec, keys: Array, rows: Array) -> Entry:
     """Write rows that this process holds, as the only shard of a table without an optimizer would."""
     partition = KeyedPartition(spec, len(keys))

@@ -9,6 +9,7 @@ from sparkps.errors import require
 from sparkps.kernels.keys import group
 from sparkps.net.link import Address
 from sparkps.store import protocol, row_pieces
+from sparkps.store.optim import rule_of
 from sparkps.store.row_pieces import RowPiece
 from sparkps.store.spec import TableSpec
 
@@ -85,5 +86,5 @@ def _layout_of(spec: TableSpec) -> str:
     """Describe what the cells of a table's rows mean."""
     rule = "no optimizer"
     if spec.optimizer is not None:
-        rule = f"{type(spec.optimizer).__name__} with the state {list(spec.optimizer.state)}"
+        rule = f"{rule_of(spec.optimizer)} with the state {list(spec.optimizer.state)}"
     return f"the shape {(spec.rows, *spec.row_shape)}, {spec.dtype} and {rule}"

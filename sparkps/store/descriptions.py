@@ -50,8 +50,10 @@ def rebuild_to_read(description: dict[str, Any], init: Initializer) -> TableSpec
     `init` takes the place of such an initializer. Such an optimizer leaves only its state, and no codec is kept.
     """
     name = description["name"]
+    saved = description["optimizer"] or {}
+    rule = saved.get("own") or saved.get("class", "")
     state = json.dumps(description["form"]["optimizer state"])
-    substitutes: dict[str, Any] = {"init": init, "optimizer": SavedState(names=state)}
+    substitutes: dict[str, Any] = {"init": init, "optimizer": SavedState(rule=rule, names=state)}
     for option in substitutes:
         with contextlib.suppress(ArgumentError):
             substitutes[option] = _option_from_json(description[option], name)
@@ -71,7 +73,7 @@ def _option_to_json(value: Any) -> Any:
     """Return an option as JSON data. Of a user's own class or function, only the name is kept."""
     if isinstance(value, np.generic | np.ndarray):
         return value.item()
-    if isinstance(value, int | float | None):
+    if isinstance(value, int | float | str | None):
         return value
     kind = type(value)
     if _built_in_classes().get(kind.__name__) is not kind:

@@ -212,6 +212,7 @@ class Optimizer:
 class SavedState(Optimizer):
     """Stands in for an optimizer with a user's own code, which is never saved. It only holds the state."""
 
+    rule: str = ""  # the name of that optimizer's class
     names: str = ""  # of the state, as a list in JSON
 
     @property
@@ -222,6 +223,11 @@ class SavedState(Optimizer):
     def update(self, weights: Array, state: dict[str, Array], gradient: Array, lr: float, t: int) -> None:
         """Refuse."""
         raise ArgumentError("this table was saved with your own optimizer or schedule, so it can only be read")
+
+
+def rule_of(optimizer: Optimizer) -> str:
+    """Return the name of the class that gives an optimizer's state its meaning."""
+    return optimizer.rule if isinstance(optimizer, SavedState) else type(optimizer).__name__
 
 
 @kernel

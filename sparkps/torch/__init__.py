@@ -2,8 +2,8 @@
 
 from sparkps.torch.embedding import Embedding, EmbeddingBag
 from sparkps.torch.freezing import freeze
-from sparkps.torch.saving import load, save
+from sparkps.torch.saving import load, load_result, save
 from sparkps.torch.scoring import transform
 from sparkps.torch.training import train
 
-__all__ = ["Embedding", "EmbeddingBag", "freeze", "load", "save", "train", "transform"]
+__all__ = ["Embedding", "EmbeddingBag", "freeze", "load", "load_result", "save", "train", "transform"]

@@ -8,10 +8,10 @@ import os
 import secrets
 import tempfile
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from torch import nn
 
 from sparkps.client import checkpoints, saved_rows
 from sparkps.client.checkpoints import Checkpoint
+from sparkps.client.table import KeyedTable
 from sparkps.errors import ArgumentError, ClosedError, SparkPSError, require
 from sparkps.io import row_files
 from sparkps.io.directory import Directory
@@ -37,8 +38,10 @@ from sparkps.torch import plain_values
 from sparkps.torch.copying import copy_with
 from sparkps.torch.embedding import Embedding, embeddings_of
 from sparkps.torch.state import hooks_of, register_hooks
+from sparkps.training.fitting import TrainResult
 
 Module = TypeVar("Module", bound=nn.Module)
+_NewTable = Callable[[str, saved_rows.Entry, TableSpec], KeyedTable]  # loads saved rows under a name
 
 FORMAT = checkpoints.Format("module", 1)
 _CONTENTS = "tensors.arrow"
@@ -46,14 +49,14 @@ _REMEMBERED = "_sparkps_"  # starts the names of what a trained module remembers
 _LAYER_VERSIONS = "_metadata"  # the attribute of a `state_dict` that has its layers' versions
 
 
-def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+def save(model: nn.Module | TrainResult, path: str | os.PathLike[str]) -> None:
     """Write a module's state to a folder. Rows that are in a store are written by its shards, and never fetched.
 
     The folder gets the `state_dict`, each embedding's rows with any state of their optimizer, and what the module
     remembers of its columns. It holds no code and no pickle.
 
     Args:
-        model: A module.
+        model: A module. Or a result of `sparkps.torch.train`, which adds what `load_result` needs.
         path: A folder that the active Spark session can open, and that the driver and the shards share. An earlier
             module there is replaced once this one is whole. Other files stay.
 
@@ -72,17 +75,25 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
         >>> torch.equal(loaded(torch.tensor([7])), layer(torch.tensor([7])))
         True
     """
-    require(isinstance(model, nn.Module), f"save takes a torch.nn.Module, then a path, not a {type(model).__name__}")
-    remembered = {name: value for name, value in vars(model).items() if name.startswith(_REMEMBERED)}
-    state = _state_without_rows(model)
+    module = model.model if isinstance(model, TrainResult) else model
+    require(
+        isinstance(module, nn.Module),
+        f"save takes a torch.nn.Module or a result that has one, then a path, not a {type(module).__name__}",
+    )
+    remembered = {name: value for name, value in vars(module).items() if name.startswith(_REMEMBERED)}
+    state = _state_without_rows(module)
     values = {"state_dict": state, "versions": vars(state).get(_LAYER_VERSIONS), "remembered": remembered}
+    if isinstance(model, TrainResult):
+        values["result"] = {"history": model.history, "best_epoch": model.best_epoch, "state": model.state}
     encoder = plain_values.Encoder()
     manifest = {name: encoder.encode(value, name) for name, value in values.items()}
     with _to_write(path) as home:
         draft = checkpoints.Draft(home, FORMAT)
         with draft.removed_on_error():
-            layers = enumerate(embeddings_of(model).items())
+            layers = enumerate(embeddings_of(module).items())
             manifest["embeddings"] = {name: _write(draft.folder, number, name, each) for number, (name, each) in layers}
+            if isinstance(model, TrainResult):
+                manifest["last"] = _write_last_rows(draft.folder, model)
             manifest["tensors"] = row_files.write(draft.folder, _CONTENTS, encoder.contents()).sha256
         draft.write_manifest(manifest)
         draft.commit()
@@ -101,16 +112,63 @@ def load(path: str | os.PathLike[str], model: Module, store: ParameterStore | No
         ArgumentError: If the folder has no saved module, or one whose layers or shapes are others.
         DataError: If a file is damaged or missing.
     """
+    _check_arguments(model, store)
+    with _to_read(path) as (home, saved), _new_tables(saved.folder, store) as new_table:
+        loaded = _filled(model, saved.manifest, _decoder(saved), home)
+        _load_rows(loaded, saved, new_table)
+    return loaded.eval()
+
+
+def load_result(path: str | os.PathLike[str], model: nn.Module, store: ParameterStore | None = None) -> TrainResult:
+    """Return the result that `save` was given, for `resume=` of `sparkps.torch.train`.
+
+    Its `model` is what `load` returns. Its `summary` is None, since timings aren't saved.
+
+    Args:
+        path: The folder or URI that `save` was given.
+        model: A module that is built as the saved one was. It isn't changed.
+        store: The store that training will go on in. Without one, the result holds all rows and their optimizer state.
+
+    Raises:
+        ArgumentError: As in `load`, or if only a module was saved.
+        DataError: If a file is damaged or missing.
+    """
+    _check_arguments(model, store)
+    with _to_read(path) as (home, saved), contextlib.ExitStack() as stack:
+        require("result" in saved.manifest, f"{home} holds only a module; to resume, save the whole result of train")
+        decode = _decoder(saved)
+        loaded = _filled(model, saved.manifest, decode, home)
+        result = decode(saved.manifest["result"])
+        stored = _stored_tables(result["state"])
+        target = stack.enter_context(ParameterStore()) if stored and store is None else store
+        new_table = stack.enter_context(_new_tables(saved.folder, target))
+        _load_rows(loaded, saved, new_table)
+        for name, layer in embeddings_of(loaded).items():
+            if name not in stored:
+                continue
+            own = layer.table
+            assert own is not None
+            assert new_table is not None
+            last = own
+            if entry := saved.manifest["last"].get(name):
+                last = new_table(f"{last.name}/last", entry, descriptions.rebuild_to_read(entry, layer.init))
+            result["state"]["tables"][name] = last.get_state() if store is None else {"table": last.name}
+            if store is None:
+                layer.hold_rows_of(own)
+    return TrainResult(loaded.eval(), result["history"], result["best_epoch"], cast(Any, None), result["state"])
+
+
+def _check_arguments(model: object, store: object) -> None:
     require(isinstance(model, nn.Module), f"load takes a path, then a torch.nn.Module, not a {type(model).__name__}")
     require(isinstance(store, ParameterStore | None), f"store must be a ParameterStore, not {store!r}")
-    if store is not None:
+    if isinstance(store, ParameterStore):
         require_context(_session(), "store=", "leave it out")
         store.launcher.client.check_open()
-    with _to_read(path) as (home, saved):
-        contents = row_files.read(saved.folder, _CONTENTS, saved.manifest["tensors"])
-        loaded = _filled(model, saved.manifest, partial(plain_values.decode, contents=contents), home)
-        _load_rows(loaded, saved, store)
-    return loaded.eval()
+
+
+def _decoder(saved: Checkpoint) -> Callable[[Any], Any]:
+    """Return the function that turns a field of the manifest into its value."""
+    return partial(plain_values.decode, contents=row_files.read(saved.folder, _CONTENTS, saved.manifest["tensors"]))
 
 
 def _session() -> SparkSession | None:
@@ -182,6 +240,25 @@ def _write(folder: Directory, number: int, name: str, layer: Embedding) -> saved
         raise ClosedError(f"the rows of layer {name!r} were in a store that is closed; save before it closes") from None
 
 
+def _stored_tables(state: dict[str, Any] | None) -> dict[str, str]:
+    """Return, by layer, the names of the tables in a store from which a result's training would go on."""
+    tables = state["tables"] if state else {}
+    return {path: table["table"] for path, table in tables.items() if "table" in table}
+
+
+def _write_last_rows(folder: Directory, result: TrainResult) -> dict[str, saved_rows.Entry]:
+    """Write the last epoch's tables where the model has an earlier epoch's, and return their entries by layer."""
+    layers = embeddings_of(result.model)
+    entries = {}
+    for number, (path, name) in enumerate(_stored_tables(result.state).items(), len(layers)):
+        own = layers[path].table
+        if own is None:
+            raise ArgumentError(f"layer {path!r} has left the store that this result's state is in; save result.model")
+        if name != own.name:
+            entries[path] = saved_rows.write_table(folder, number, saved_rows.table_beside(own, name))
+    return entries
+
+
 def _filled(model: Module, manifest: dict[str, Any], decode: Any, home: Directory) -> Module:
     """Return a copy of a module with all that was saved, apart from the embeddings' rows."""
     mismatch = f"the module doesn't match the one in {home}"
@@ -201,24 +278,37 @@ def _filled(model: Module, manifest: dict[str, Any], decode: Any, home: Director
     return loaded
 
 
-def _load_rows(module: nn.Module, saved: Checkpoint, store: ParameterStore | None) -> None:
-    """Give a module's embeddings their rows. If that fails, the store is left as it was."""
+def _load_rows(module: nn.Module, saved: Checkpoint, new_table: _NewTable | None) -> None:
+    """Give each of a module's embeddings a new table, or without `new_table` the rows themselves."""
+    for name, layer in embeddings_of(module).items():
+        entry = saved.manifest["embeddings"][name]
+        spec = descriptions.rebuild_to_read(entry, layer.init)
+        assert isinstance(spec.init, Initializer)
+        layer.init = spec.init
+        if new_table is None:
+            partition = saved_rows.read_rows(saved.folder, entry, spec)
+            order = ascending(partition.keys)
+            _hold(layer, partition.keys[order], partition.cells[order, 0])
+        else:
+            layer.row_source = new_table(f"embedding/{name}/{secrets.token_hex(8)}", entry, spec)
+
+
+@contextlib.contextmanager
+def _new_tables(folder: Directory, store: ParameterStore | None) -> Iterator[_NewTable | None]:
+    """Give a function that loads a table in the store, if there is one. If the block fails, those are dropped."""
+    if store is None:
+        yield None
+        return
+    launcher = store.launcher
+
+    def new_table(name: str, entry: saved_rows.Entry, spec: TableSpec) -> KeyedTable:
+        spec = replace(spec, name=name, serial=next(launcher.table_serials))
+        saved_rows.load_table(launcher.client, folder, entry, spec, launcher.table_serials)
+        undo.callback(_drop, store, name)
+        return store.keyed_table(name)
+
     with contextlib.ExitStack() as undo:
-        for name, layer in embeddings_of(module).items():
-            entry = saved.manifest["embeddings"][name]
-            spec = descriptions.rebuild_to_read(entry, layer.init)
-            assert isinstance(spec.init, Initializer)
-            layer.init = spec.init
-            if store is None:
-                partition = saved_rows.read_rows(saved.folder, entry, spec)
-                order = ascending(partition.keys)
-                _hold(layer, partition.keys[order], partition.cells[order, 0])
-            else:
-                serials = store.launcher.table_serials
-                spec = replace(spec, name=f"embedding/{name}/{secrets.token_hex(8)}", serial=next(serials))
-                saved_rows.load_table(store.launcher.client, saved.folder, entry, spec, serials)
-                undo.callback(_drop, store, spec.name)
-                layer.row_source = store.keyed_table(spec.name)
+        yield new_table
         undo.pop_all()
 
 

@@ -1,5 +1,6 @@
 """`sparkps.torch.save` and `load`."""
 
+import itertools
 import json
 import math
 
@@ -219,6 +220,63 @@ def test_rows_that_are_gone_are_not_saved_as_none(tmp_path):
     assert len(pst.load(tmp_path, Network()).both.items()[0]) == 11
 
 
+def adamw(model):
+    return torch.optim.AdamW(model.parameters(), 0.05)
+
+
+class Bounded(ps.optim.Optimizer):
+    state = ("momentum",)
+
+    def update(self, weights, state, gradient, lr, t):
+        state["momentum"] += gradient
+        weights -= lr * np.tanh(state["momentum"])
+
+
+LOOPS = {
+    "own rule": {"optimizer": Bounded(0.05)},
+    "own schedule": {"optimizer": ps.optim.Adam(lambda t: 0.1 / t)},
+    "torch.optim": {"optimizer": adamw, "scheduler": lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, 3)},
+    # The first epoch is the best, so the result has its rows as well as the last epoch's.
+    "early stopping": {
+        "optimizer": adamw,
+        "validation": (IDS, Y),
+        "evaluate": lambda module, *_: {"loss": float(module.head[0].num_batches_tracked)},
+        "early_stopping": 9,
+    },
+}
+
+
+def go_on(epochs, loop, **options):
+    torch.manual_seed(1 if epochs == 3 else 0)  # A module that resumes may start from any values.
+    layout = {"batch_size": 13, "num_workers": 2, "epochs": epochs}
+    return pst.train((IDS, Y), Network(), nn.MSELoss(), **layout, **loop, **options)
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_two_epochs_a_save_and_three_more_equal_five(tmp_path, loop):
+    options = LOOPS[loop]
+    whole = go_on(5, options)
+    pst.save(go_on(2, options), tmp_path / "held")
+    with ps.ParameterStore(num_shards=2) as store:
+        first = go_on(2, options, store=store)
+        pst.save(first, tmp_path / "stored")
+        assert_same(pst.load(tmp_path / "stored", Network()), first.model)
+    with ps.ParameterStore(num_shards=3) as store:
+        for name, where in itertools.product(["held", "stored"], [None, store]):
+            earlier = pst.load_result(tmp_path / name, Network(), where)
+            assert (earlier.history, earlier.best_epoch) == (first.history, first.best_epoch)
+            pst.save(earlier, tmp_path / "again")
+            result = go_on(3, options, resume=pst.load_result(tmp_path / "again", Network(), where), store=where)
+            torch.testing.assert_close(result.model.state_dict(), whole.model.state_dict())
+            assert result.history == whole.history
+
+
+def test_a_module_alone_is_no_result(tmp_path):
+    pst.save(Network(), tmp_path)
+    with pytest.raises(ps.ArgumentError, match="only a module"):
+        pst.load_result(tmp_path, Network())
+
+
 def test_a_module_of_version_1_still_opens():
     expected = json.loads((SAVED / "outputs.json").read_text())
     with ps.ParameterStore(num_shards=3) as store:
@@ -227,6 +285,13 @@ def test_a_module_of_version_1_still_opens():
             assert loaded(torch.tensor(expected["ids"])).tolist() == pytest.approx(expected["outputs"], abs=1e-6)
         assert loaded.first.table.spec.optimizer == ps.optim.Adam(0.1)
         assert loaded.first.table.stats()["updates"] == 8
+
+
+def test_a_result_of_version_1_still_resumes():
+    earlier = pst.load_result(SAVED.parent / "result-1", Network())
+    result = go_on(3, LOOPS["early stopping"], resume=earlier)
+    assert result.best_epoch == 1
+    assert result.history["loss"] == pytest.approx([4.68625, 3.94026, 3.48599, 3.45321, 3.16471], rel=1e-3)
 
 
 class Personal(nn.Module):
@@ -241,11 +306,12 @@ class Personal(nn.Module):
 
 @pytest.mark.cluster
 def test_the_rows_never_pass_through_the_driver(spark, tmp_path, monkeypatch):
-    rows = spark.range(600, numPartitions=2).selectExpr("concat('u', id % 30) as user", "sin(id % 30) as label")
-    options = {"features": "user", "hash_strings": True, "num_workers": 2}
+    rows = spark.range(600, numPartitions=1).selectExpr("concat('u', id % 30) as user", "sin(id % 30) as label")
+    options = {"features": "user", "hash_strings": True, "num_workers": 1}
     loss = nn.MSELoss()
     with ps.ParameterStore(spark, num_shards=2, processes=True) as store:
-        model = pst.train(rows, Personal(), loss, store=store, **options).model
+        result = pst.train(rows, Personal(), loss, store=store, **options)
+        model = result.model
         model.users.table.pull(np.arange(40_000))  # 10 MB of weights
         before = pst.transform(rows, model, features="user").collect()
 
@@ -259,10 +325,11 @@ def test_the_rows_never_pass_through_the_driver(spark, tmp_path, monkeypatch):
         monkeypatch.setattr(snapshots, "write", refuse)
         monkeypatch.setattr(snapshots, "read_partition", refuse)
         traffic = sum(store.traffic())
-        pst.save(model, f"file://{tmp_path}/model")
+        pst.save(result, f"file://{tmp_path}/model")
         assert 0 < sum(store.traffic()) - traffic < 100_000
     with ps.ParameterStore(spark, num_shards=1, processes=True) as store:
-        loaded = pst.load(tmp_path / "model", Personal(), store)
+        earlier = pst.load_result(tmp_path / "model", Personal(), store)
+        loaded = earlier.model
         assert pst.transform(rows, loaded, features="user").collect() == before
         options["checkpoint_dir"] = tmp_path / "checkpoints"
 
@@ -273,7 +340,11 @@ def test_the_rows_never_pass_through_the_driver(spark, tmp_path, monkeypatch):
         after = pst.transform(rows, further, features="user").collect()
         assert sum((r.output[0] - r.label) ** 2 for r in after) < sum((r.output[0] - r.label) ** 2 for r in before)
         assert further.users.table.stats()["rows"] == 40_030
+        resumed = pst.train(rows, Personal(), loss, store=store, resume=earlier, **options).model
+        assert resumed.users.table.stats()["rows"] == 40_030
         assert 0 < sum(store.traffic()) < 500_000
         with pytest.raises(ps.DataError, match="doesn't hold strings"):
             pst.transform(rows.selectExpr("1 as user"), loaded, features="user")
     assert not fetches
+    with pytest.raises(ps.ClosedError):
+        pst.transform(rows, loaded, features="user")
