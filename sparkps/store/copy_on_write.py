@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from sparkps.jit import Array
 from sparkps.store.partition import Partition
 
@@ -19,6 +21,7 @@ class _SharedPull(NamedTuple):
     client_id: str
     partition: "weakref.ref[Partition]"
     view: "weakref.ref[Array]"
+    nbytes: int  # of the cells that the view keeps alive
 
 
 class SharedPulls:
@@ -29,7 +32,7 @@ class SharedPulls:
 
     def add(self, client_id: str, partition: Partition, view: Array) -> None:
         """Record that a client has been given a view of the partition's memory."""
-        self._pulls.append(_SharedPull(client_id, weakref.ref(partition), weakref.ref(view)))
+        self._pulls.append(_SharedPull(client_id, weakref.ref(partition), weakref.ref(view), partition.cells.nbytes))
 
     def must_wait(self, client_id: str, partitions: Iterable[Partition]) -> bool:
         """Say whether a new pull has to wait. A client that holds a view never does, as others may wait for it."""
@@ -42,7 +45,7 @@ class SharedPulls:
             if view is None or view.base is None:
                 continue
             partition = pull.partition()
-            if partition is None or view.base is not partition.cells:
-                old_copies[id(view.base)] = view.base.nbytes
+            if partition is None or not np.may_share_memory(view, partition.cells):
+                old_copies[id(view.base)] = pull.nbytes
         held = sum(old_copies.values())
         return held > _NEGLIGIBLE and held > sum(partition.cells.nbytes for partition in partitions)

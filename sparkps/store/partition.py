@@ -104,7 +104,13 @@ class Partition:
 
     def copy_on_write_view(self) -> Array:
         """Return all weights as a copy-on-write view: a write while the caller holds it goes to new memory."""
-        view = self.weights
+        return self._watched(self.weights)
+
+    def copy_on_write_cells(self) -> Array:
+        """Return all rows with their optimizer state likewise. It is read-only, and any part of it counts as held."""
+        return np.asarray(self._watched(self.cells[: self.size]).data.toreadonly())
+
+    def _watched(self, view: Array) -> Array:
         self._views = [held for held in self._views if held() is not None]
         self._views.append(weakref.ref(view))
         return view

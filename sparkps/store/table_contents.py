@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from sparkps.jit import Array
 from sparkps.store.local_tables import LocalTables
 from sparkps.store.partition import Arrays, Partition
 from sparkps.store.row_pieces import contents_of
@@ -16,10 +17,15 @@ class ContentsServer:
         self._incoming: Partition | None = None  # It waits here until all shards have theirs.
 
     def contents(self, client_id: str, table: str) -> tuple[dict[str, Any], dict[str, Arrays]]:
-        """Return a partition's counters, and a copy of its rows by group."""
+        """Return a partition's counters, and its rows by group, which no later write changes."""
         partition = self._tables[table]
+
+        def kept(name: str, array: Array) -> Array:
+            is_large = name == "cells" and partition.spec.rows is None  # as a keyed table may fill the memory
+            return partition.copy_on_write_cells() if is_large else array.copy()
+
         groups = {
-            piece.group: {name: array.copy() for name, array in piece.arrays.items()}
+            piece.group: {name: kept(name, array) for name, array in piece.arrays.items()}
             for piece in contents_of([partition], {})
         }
         return partition.counters(), groups
