@@ -51,10 +51,10 @@ class BatchLoss(NamedTuple):
         if not values or self.is_sum_of_means or (len(values) == 1 and values[0] is self.value):
             return values
         if not self.value.requires_grad:
-            return [0 * value.sum() for value in values]
+            return [0 * value for value in values]
         # A slope has a gradient of its own where the module learns the tasks' factors.
         slopes = torch.autograd.grad(self.value, values, create_graph=True, materialize_grads=True)
-        return [(slope * value).sum() for slope, value in zip(slopes, values, strict=True)]
+        return [slope * value for slope, value in zip(slopes, values, strict=True)]
 
 
 class TaskLosses(nn.Module):

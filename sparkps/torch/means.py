@@ -1,7 +1,7 @@
 """Finding the means within a loss that divide by something other than the batch's rows.
 
 Each tensor of the loss gets tags that say what it was computed from. Three things count as such a mean: one of torch's
-losses, the `mean()` of what a mask has chosen, and a division by the sum of a mask or of the weights.
+losses, the `mean()` of what a mask has chosen, and a number's division by the sum of a mask or of the weights.
 """
 
 from collections import Counter
@@ -139,7 +139,7 @@ class MeanTracer(PairingTracer):
         """Divide by a count. If that is 0, nothing was counted, and the mean is 0 and not 0/0."""
         dividend, count = args
         value = func(dividend, count if count else torch.ones_like(count), **kwargs)
-        if self.tags_of(dividend).isdisjoint([OUTPUTS, _SUMMED]) or self._weights is not None:
+        if value.ndim or self.tags_of(dividend).isdisjoint([OUTPUTS, _SUMMED]) or self._weights is not None:
             self._tag(value, tags)
             return value
         weighted = WEIGHTS in self.tags_of(count)
@@ -163,6 +163,8 @@ class MeanTracer(PairingTracer):
         self._ordinals[labels] += 1
         if torch.is_grad_enabled() and not value.requires_grad:
             value.requires_grad_()  # for `BatchLoss.terms`
+        if value.requires_grad and not total:  # At this 0, a root would have an infinite slope.
+            value.register_hook(torch.zeros_like)
         self._means[key] = WeightedMean(key, value, total, uneven, weighted)
         self._tag(value, frozenset([key]))
         return value
@@ -170,4 +172,4 @@ class MeanTracer(PairingTracer):
     def _forget_inner_means(self, arguments: Any, tags: Tags) -> None:
         """Forget the means that meet the rows again, as one that centers them does. They are no terms of the loss."""
         if any(tensor.ndim and self.has_unreduced_rows(tensor) for tensor in tensors_in(arguments)):
-            self._means = {key: mean for key, mean in self._means.items() if key not in tags or mean.value.ndim}
+            self._means = {key: mean for key, mean in self._means.items() if key not in tags}

@@ -9,7 +9,7 @@ import torch
 from pyspark import TaskContext
 from torch import nn
 
-from sparkps.errors import ArgumentError, DataError, require
+from sparkps.errors import ArgumentError, DataError, DeadlineError, UnreachableError, WorkerError, require
 from sparkps.jit import Array
 from sparkps.learn.data.bags import Bags
 from sparkps.learn.data.precision import WHOLE_IN_FLOAT32
@@ -192,6 +192,8 @@ class InputAdapter:
         with torch.no_grad(), torch.random.fork_rng(devices=[]), self._tracing(tensors) as tracer:
             try:
                 self._call(tensors)
+            except (UnreachableError, WorkerError, DeadlineError):
+                raise
             except Exception as error:  # The padding may be at fault. If it isn't, the real call raises this again.
                 failure = error
         for layer, training in modes.items():

@@ -98,6 +98,16 @@ def test_a_label_for_each_item_is_padded_with_nulls():
     torch.testing.assert_close(trained.state_dict(), plain.state_dict())
 
 
+def test_rows_that_spill_give_the_same_model():
+    module = Pooled(nn.Embedding(12, 1))
+    results = []
+    for budget in ("20k", "1g"):
+        with ps.ParameterStore(settings={"workerMemory": budget}) as store:
+            results.append(pst.train((LISTS * 40, np.tile(Y, 40)), module, nn.MSELoss(), batch_size=500, store=store))
+    assert [result.summary.spilled_bytes > 0 for result in results] == [True, False]
+    torch.testing.assert_close(results[0].model.state_dict(), results[1].model.state_dict(), rtol=0, atol=0)
+
+
 def test_an_optional_mask_is_left_out_where_rows_have_one_length():
     class Optional(nn.Linear):
         def forward(self, x, mask=None):

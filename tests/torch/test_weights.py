@@ -91,6 +91,13 @@ def test_the_scale_of_the_weights_changes_nothing():
     assert usual.history["loss"] == pytest.approx(tiny.history["loss"])
 
 
+def test_a_batch_without_weight_does_no_harm_under_a_root():
+    def root(outputs, labels):
+        return F.mse_loss(outputs, labels).sqrt()
+
+    assert ours(nn.Linear(4, 1), X, Y, root, weight=W).model.weight.isfinite().all()
+
+
 def test_evaluate_gets_the_weights_if_it_asks():
     def evaluate(module, x, y, w):
         return {"loss": ((module(x) - y) ** 2 * w).sum() / w.sum()}

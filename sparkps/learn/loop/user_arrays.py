@@ -135,7 +135,8 @@ def _sequences(values: Any, name: str | None, what: str, input_types: InputTypes
             return None
         check_finite(values, what)
         return Sequences.dense(values.astype(np.int64, copy=False) if values.dtype.kind in "iu" else values)
-    lists = _as_lists(values, what)
+    is_string_matrix = isinstance(values, np.ndarray) and values.ndim == 2 and name in input_types.masked
+    lists = _as_lists(values.tolist() if is_string_matrix else values, what)
     if lists is None:
         return None
     kind = next((kind for kind in INPUT_KINDS if kind.recognizes(_plain(lists.type))), TEXT)
@@ -166,6 +167,7 @@ def _label(values: Any, name: str | None, what: str, input_types: InputTypes, ma
         if matrix.ndim == 1 and (is_column or matrix.dtype == object):
             column = as_arrow(values, what)
     if column is not None:
+        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
         kind = next((kind for kind in NUMERIC_KINDS if kind.recognizes(_plain(column.type))), None)
         if kind is None and column.null_count < len(column):
             raise DataError(f"{what} must hold numbers, a row for each example; it is {column.type}")
