@@ -7,7 +7,6 @@ from torch import nn
 
 import sparkps as ps
 import sparkps.torch as pst
-from sparkps.torch.losses import as_loss
 
 FEATURES = {name: name for name in ("town", "age", "seen", "bought", "steps", "tags", "amounts", "day")}
 
@@ -54,7 +53,7 @@ def rows(spark):
 @pytest.mark.cluster
 def test_a_frame_with_every_kind_of_column_trains_as_its_arrays_do_and_scores_row_by_row(rows):
     module = shopper()
-    loss = as_loss({"kind": nn.CrossEntropyLoss(), "seconds": nn.MSELoss()})
+    loss = {"kind": nn.CrossEntropyLoss(), "seconds": nn.MSELoss()}
     label = {"kind": "kind", "seconds": "watched"}
     options = {"num_workers": 2, "batch_size": 4, "scheme": "round_robin", "shuffle": False}
     options |= {"optimizer": ps.optim.SGD(0.01)}
@@ -94,7 +93,7 @@ def test_a_tuple_gives_numbered_fields_and_a_dict_of_types_chooses_among_them(sp
 
 
 @pytest.mark.slow
-def test_a_null_array_of_labels_is_left_out_and_a_null_weight_is_refused(spark):
+def test_a_null_array_of_labels_is_left_out_and_a_null_weight_or_lone_label_is_refused(spark):
     rows = spark.range(0, 8, numPartitions=2).selectExpr(
         "array(id / 8) features", "if(id < 5, null, array(1D, if(id = 6, null, 2D))) label", "if(id = 5, null, 1) w"
     )
@@ -104,3 +103,5 @@ def test_a_null_array_of_labels_is_left_out_and_a_null_weight_is_refused(spark):
     assert result.history["loss"] == pytest.approx([errors.square().nanmean().item()])
     with pytest.raises(ps.DataError, match="column 'w' has a null or NaN weight"):
         pst.train(rows, module, nn.MSELoss(), weight="w", num_workers=1)
+    with pytest.raises(ps.DataError, match=r"column 'w' has a null or NaN;.*label=\{'w': 'w'\}"):
+        pst.train(rows, nn.Linear(1, 1), nn.MSELoss(), label="w", num_workers=1)

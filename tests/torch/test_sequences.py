@@ -104,7 +104,7 @@ def test_rows_that_spill_give_the_same_model():
     for budget in ("20k", "1g"):
         with ps.ParameterStore(settings={"workerMemory": budget}) as store:
             results.append(pst.train((LISTS * 40, np.tile(Y, 40)), module, nn.MSELoss(), batch_size=500, store=store))
-    assert [result.summary.spilled_bytes > 0 for result in results] == [True, False]
+    assert [result.summary.counts["bytes spilled"] > 0 for result in results] == [True, False]
     torch.testing.assert_close(results[0].model.state_dict(), results[1].model.state_dict(), rtol=0, atol=0)
 
 

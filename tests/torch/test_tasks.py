@@ -11,7 +11,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import sparkps as ps
-from sparkps.torch.losses import as_loss
 from tests.torch.joined_batches import CLASSES, X, Y, ours
 
 ROWS = np.arange(50)
@@ -53,7 +52,7 @@ def plain_losses(module, rows):
 
 
 def assert_as_plain(module, loss, labels=LABELS, join=lambda module, kind, time: kind + time, **options):
-    result = ours(module, X, labels, as_loss(loss), validation=(X, labels), **options)
+    result = ours(module, X, labels, loss, validation=(X, labels), **options)
     module = copy.deepcopy(module)
     optimizer = torch.optim.SGD(module.parameters(), 0.05)
     for rows in np.split(ROWS, [16, 32, 48]) * 2:
@@ -125,13 +124,13 @@ def test_a_learned_factor_of_a_task_gets_the_gradient_of_the_joined_batches():
 
 
 @pytest.mark.parametrize(
-    "loss", [nn.BCEWithLogitsLoss(), lambda o, y: F.binary_cross_entropy_with_logits(o, y.float())]
+    "loss", [nn.BCEWithLogitsLoss(), lambda o, y: F.binary_cross_entropy_with_logits(o, y["y"].float())]
 )
 def test_a_null_counts_as_a_weight_of_zero(loss):
     module = nn.Linear(4, 1)
     weights = 1.0 + ROWS % 4
-    masked = ours(module, X, KINDS, loss, weight=weights).model
-    weighted = ours(module, X, CLASSES, loss, weight=weights * HAS_KIND).model
+    masked = ours(module, X, {"y": KINDS}, loss, weight=weights).model
+    weighted = ours(module, X, {"y": CLASSES}, loss, weight=weights * HAS_KIND).model
     torch.testing.assert_close(masked.state_dict(), weighted.state_dict())
 
 
@@ -145,20 +144,33 @@ def test_a_null_counts_as_a_weight_of_zero(loss):
         (KINDS, lambda o, y: (o - y).square().mean(), "takes for values in `sub`"),
         (KINDS, lambda o, y: F.mse_loss(o, y / 60), "takes for values"),
         (pa.array([None, -100] * 25), lambda o, y: F.mse_loss(o, y.float()), "both nulls and the value -100"),
-        (Y * np.nan, nn.MSELoss(), "the label is null in every row"),
+    ],
+)
+def test_a_null_is_never_learned_as_a_value(labels, loss, message):
+    with pytest.raises(ps.DataError, match=message):
+        ours(nn.Linear(4, 1), X, {"y": labels}, lambda o, y: loss(o, y["y"]), workers=1)
+
+
+@pytest.mark.parametrize(
+    ("labels", "loss", "message"),
+    [
+        (TIMES, nn.MSELoss(), "y of the data has a null or NaN.*name the label"),
+        (KINDS, nn.CrossEntropyLoss(), "y of the data has a null or NaN"),
+        ({"y": Y * np.nan}, nn.MSELoss(), "the label 'y' is null in every row"),
         (Y * np.inf, nn.MSELoss(), "y of the data has an infinite value"),
         (Y, {"time": nn.MSELoss()}, "a dict of losses needs a dict of labels"),
         (LABELS, nn.MSELoss(), r"the labels \['kind', 'time'\] need a dict of outputs"),
     ],
 )
-def test_a_null_is_never_learned_as_a_value(labels, loss, message):
+def test_labels_that_do_not_suit_are_refused(labels, loss, message):
     with pytest.raises(ps.SparkPSError, match=message):
-        ours(nn.Linear(4, 1), X, labels, as_loss(loss), workers=1)
+        ours(nn.Linear(4, 1), X, labels, loss, workers=1)
 
 
 def test_evaluate_must_leave_nulls_out_too():
     def accuracy(module, x, y):
-        return {"accuracy": (module(x).argmax(1) == y).float().mean()}
+        return {"accuracy": (module(x).argmax(1) == y["y"]).float().mean()}
 
+    rows = X, {"y": KINDS}
     with pytest.raises(ps.DataError, match="has nulls, which evaluate takes for values"):
-        ours(nn.Linear(4, 2), X, KINDS, nn.CrossEntropyLoss(), validation=(X, KINDS), evaluate=accuracy)
+        ours(nn.Linear(4, 2), *rows, nn.CrossEntropyLoss(), validation=rows, evaluate=accuracy)

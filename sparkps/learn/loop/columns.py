@@ -25,7 +25,7 @@ from sparkps.learn.data.layout import ColumnSpec, Matrix
 from sparkps.learn.data.sequences import Sequences
 from sparkps.learn.loop.examples import Examples, InputTypes, Loaded, Reading, check_finite, entries_of
 from sparkps.learn.loop.rounding import Rounding, require_ids_fit, require_whole_numbers_fit
-from sparkps.learn.loop.targets import check_labels, checked_weights, null_of, read_labels
+from sparkps.learn.loop.targets import check_labels, checked_weights, null_of, read_labels, require_no_null
 
 POSITION = "position"  # where batches have this column, it gives the rows' order
 
@@ -134,7 +134,7 @@ class InputColumns:
             readers.append(_GroupReader(group, types.dtype, keeps_integers or keeps_booleans, ids, advice))
         for name, group in self.labels.items():
             keeps_integers = types.keeps_integers_of(name) and group.dtype == np.int64
-            reader = _NullableReader if types.tensors else _GroupReader
+            reader = _GroupReader if not types.tensors else _LoneLabelReader if name is None else _NullableReader
             readers.append(reader(group, types.dtype, keeps_integers, [], decoding.RAGGED_ADVICE))
         if self.weight:
             readers.append(_WeightReader(self.weight, np.dtype(np.float64), False, [], ""))
@@ -243,6 +243,16 @@ class _NullableReader(_GroupReader):
             ragged = isinstance(column.kind, SequenceKind)
             matrix = read_labels(batch.column(column.alias()), column.what, self._keeps_type, ragged)
         check_labels(entries_of(matrix), column.what)
+        return matrix
+
+
+class _LoneLabelReader(_NullableReader):
+    """Decodes a module's only label, which may have nulls only if a row has several values."""
+
+    def _values(self, batch: pa.RecordBatch, column: ColumnSpec) -> Matrix:
+        matrix = super()._values(batch, column)
+        if not (self._group.side_by_side or isinstance(column.kind, ArrayKind | SequenceKind) or column.kind.sparse):
+            require_no_null(matrix, column.what, f"label={ {column.name: column.name} }")
         return matrix
 
 

@@ -67,6 +67,14 @@ def check_labels(values: Array, what: str) -> None:
         raise DataError(f"{what} has an infinite value; drop such rows, or make those labels null")
 
 
+def require_no_null(labels: Array, what: str, remedy: str) -> None:
+    """Refuse a null in a module's only label, if that is one number. There it is bad data, and no masked task."""
+    if nulls_in(labels).any():
+        raise DataError(
+            f"{what} has a null or NaN; drop such rows, or to have them masked, name the label, as in {remedy}"
+        )
+
+
 def checked_weights(weights: Array, what: str) -> Array:
     """Return the rows' weights as doubles, unless one is null, negative or infinite."""
     if weights.ndim != 1 or weights.dtype.kind not in "biuf":

@@ -21,7 +21,7 @@ from sparkps.learn.data.sequences import Sequences
 from sparkps.learn.data.time_zones import time_zone
 from sparkps.learn.loop.examples import Examples, InputTypes, check_finite, entries_of
 from sparkps.learn.loop.rounding import Rounding, RoundingReport, require_ids_fit, require_whole_numbers_fit
-from sparkps.learn.loop.targets import check_labels, checked_weights, read_labels
+from sparkps.learn.loop.targets import check_labels, checked_weights, read_labels, require_no_null
 
 _CHUNK_CELLS = 1 << 22  # that are copied to doubles at a time
 
@@ -175,6 +175,8 @@ def _label(values: Any, name: str | None, what: str, input_types: InputTypes, ma
         matrix = read_labels(column, what, integers, may_be_ragged)
     _require_numbers(entries_of(matrix), what)
     check_labels(entries_of(matrix), what)
+    if name is None and isinstance(matrix, np.ndarray) and matrix.ndim == 1:
+        require_no_null(matrix, what, "(X, {'y': y})")
     if may_be_ragged and isinstance(matrix, np.ndarray) and matrix.ndim > 1:
         return Sequences.dense(matrix)
     return matrix
