@@ -129,15 +129,17 @@ def main() -> None:
     arguments = parse()
     spark = SparkSession.builder.appName("sparkps: two towers").getOrCreate()
     ratings = read(spark, arguments.path, ["userId", "movieId"], arguments).where("userId != '' and movieId != ''")
-    ratings = ratings.distinct().withColumns({"user": F.xxhash64("userId"), "movie": F.xxhash64("movieId")}).cache()
+    ratings = (
+        ratings.distinct().withColumns({"user": F.xxhash64("userId"), "movie": F.xxhash64("movieId")}).localCheckpoint()
+    )
     is_held_out = F.xxhash64("user", "movie") % 5 == 0
     train = ratings.where(~is_held_out)
     seen = train.groupBy("userId", "user").agg(F.collect_list("movie").alias("seen"))
     wanted = ratings.where(is_held_out).groupBy("user").agg(F.collect_list("movie").alias("wanted"))
-    users = seen.join(wanted, "user").cache()
+    users = seen.join(wanted, "user").localCheckpoint()
     if users.isEmpty():
         raise ps.DataError("no user has enough ratings to hold some out")
-    movies = train.groupBy("movieId", "movie").agg(F.log(F.count("*")).alias("log_count")).cache()
+    movies = train.groupBy("movieId", "movie").agg(F.log(F.count("*")).alias("log_count")).localCheckpoint()
     names = movies.withColumn("title", F.concat(F.lit("movie "), "movieId"))
     if arguments.movies:
         titles = read(spark, arguments.movies, ["movieId", "title"], arguments)
@@ -163,7 +165,7 @@ def main() -> None:
     # Each tower scores its own side alone, which is what makes retrieval cheap.
     user_vectors = sparkps.torch.transform(users, result.model.users, features="user", output="vector")
     movie_vectors = sparkps.torch.transform(movies, result.model.movies, features="movie", output="vector")
-    personal = recommend(user_vectors, movie_vectors.orderBy("movie").toPandas(), arguments.k).cache()
+    personal = recommend(user_vectors, movie_vectors.orderBy("movie").toPandas(), arguments.k).localCheckpoint()
     popularity = movies.withColumn("vector", F.array("log_count")).orderBy("movie").toPandas()
     popular = recommend(users.withColumn("vector", F.array(F.lit(1.0))), popularity, arguments.k)
     print(f"recall@{arguments.k}: two towers {recall(personal):.4f}, most popular {recall(popular):.4f}")

@@ -20,7 +20,6 @@ def test_the_towers_beat_the_most_popular_movies(spark, tmp_path, monkeypatch, c
     flags = ["--movies", str(tmp_path / "movies.csv"), "--epochs", "5", "--workers", "1"]
     monkeypatch.setattr(sys, "argv", ["two_tower.py", str(tmp_path / "ratings.dat"), *flags])
     runpy.run_path(str(ROOT / "jobs/two_tower.py"), run_name="__main__")
-    spark.catalog.clearCache()
     printed = capsys.readouterr().out
     assert f"{len(rated):,} ratings" in printed
     towers, popular = map(float, re.search(r"two towers (\S+), most popular (\S+)", printed).groups())
