@@ -28,7 +28,10 @@ class WholeState:
         return self._client.address
 
     def get_state(self) -> TableState:
-        """Return a copy of the rows with their optimizer state, as nested dicts of numbers, text and arrays."""
+        """Return the rows with their optimizer state, as nested dicts of numbers, text and arrays.
+
+        Later pushes don't change it. A keyed table's arrays may be read-only.
+        """
         with self._client.lock():
             answers = self._client.read_all(protocol.contents(self.spec.reference))
         counters, groups = answers[0]
