@@ -300,6 +300,9 @@ def test_a_module_trains_and_scores(rows):
     module = sparkps.torch.train(rows, torch.nn.Linear(2, 1), torch.nn.MSELoss(), **options).model
     first = sparkps.torch.transform(rows, module, features=["a", "b"]).first()
     assert first.output == pytest.approx(first.y, abs=0.01)
+    sparkps.torch.save(module, "module")
+    assert not os.path.exists("module")  # A relative path is the server's.
+    assert torch.equal(sparkps.torch.load("module", torch.nn.Linear(2, 1)).weight, module.weight)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
