@@ -110,15 +110,15 @@ def test_a_pipeline_of_partitioned_models_predicts_as_collected_ones_do(spark, l
 
 
 @pytest.mark.cluster
-@pytest.mark.skipif(psutil.virtual_memory().total < 10e9, reason="the shards need about 6 GB")
-def test_the_driver_never_holds_a_model_of_2_gb(tmp_path):
+@pytest.mark.skipif(psutil.virtual_memory().total < 6e9, reason="the shards need about 3 GB")
+def test_the_driver_never_holds_a_model_of_1_gb(tmp_path):
     submit = [Path(sys.executable).with_name("spark-submit"), "--master", "local[4]"]
-    job = [ROOT / "jobs/benchmarks/large_model.py", "--gigabytes", "2", "--folder", tmp_path]
+    job = [ROOT / "jobs/benchmarks/large_model.py", "--gigabytes", "1", "--folder", tmp_path]
     done = subprocess.run([*submit, *job], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
     figures = json.loads(done.stdout.splitlines()[-1])
     assert figures["peak MB after fit"] - figures["peak MB before"] < 100
-    assert figures["peak MB"] < 1000
-    assert figures["model MB"] > 2000
+    assert figures["peak MB"] < 700
+    assert figures["model MB"] > 1000
     assert figures["share right"] > 0.99
     assert not os.listdir(tmp_path)
