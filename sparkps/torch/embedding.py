@@ -3,7 +3,7 @@
 import copy
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -46,6 +46,7 @@ class Embedding(nn.Module):
 
     Args:
         dim: The numbers in a row.
+        *others: Refused, since the layer needs no number of ids.
         padding_idx: An id whose row is zeros, gets no gradient and is never stored. A negative one is that very id.
         init: One of `ps.init`, which gives each id its first row, also an id that training never saw. By default it is
             `ps.init.Normal()`. Unless it has a seed, `torch.manual_seed` decides the values.
@@ -66,7 +67,7 @@ class Embedding(nn.Module):
     def __init__(
         self,
         dim: int,
-        *,
+        *others: NoReturn,
         padding_idx: int | None = None,
         init: Initializer | None = None,
         optimizer: Optimizer | None = None,
@@ -74,6 +75,7 @@ class Embedding(nn.Module):
         max_age: int | None = None,
     ) -> None:
         super().__init__()
+        require(not others, "a sharded embedding takes any id, so give only the length of a row, as in Embedding(16)")
         require_count("dim", dim)
         require(isinstance(init, Initializer | None), f"init must come from ps.init, not {init!r}")
         require(isinstance(optimizer, Optimizer | None), f"optimizer must come from ps.optim, not {optimizer!r}")

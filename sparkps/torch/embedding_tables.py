@@ -1,10 +1,40 @@
 """The tables in which a module's embedding layers are trained."""
 
+import threading
+from typing import Any
+
+from sparkps.client.client import Client
 from sparkps.client.store import Store
 from sparkps.client.table import KeyedTable
+from sparkps.errors import require
 from sparkps.store.codec import Codec
 from sparkps.store.optim import Optimizer
 from sparkps.torch.embedding import Embedding
+
+
+class EpochTable(KeyedTable):
+    """The handle on a table that a callback's module has. It refuses all use once training has gone on."""
+
+    def __init__(self, table: KeyedTable, is_over: threading.Event) -> None:
+        self._table = table
+        self._is_over = is_over
+        self.spec = table.spec
+        self.residual = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyedTable, (self._client, self.spec)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "EpochTable":
+        return self
+
+    @property
+    def _client(self) -> Client:  # type: ignore[override]
+        require(
+            not self._is_over.is_set(),
+            "the sharded embeddings have changed since this epoch; use epoch.model within the callback, and with "
+            "store=, keep it by sparkps.torch.save or state_dict()",
+        )
+        return self._table.client
 
 
 def table_for(

@@ -1,8 +1,8 @@
 """Finding out which integer inputs of a module are ids, and which are numbers.
 
-A module with an embedding layer gets its first batch as int64, under a mode that follows those tensors. An operation
-that refuses integers, as a matrix product does, gets floats instead. An input that was only moved about and then became
-floats arrives as floats from then on, which gives the same results without the mode.
+A module with an embedding layer is first called with int64 inputs, under a mode that follows those tensors. An
+operation that refuses integers, as a matrix product does, gets floats instead. Ids are the inputs that are looked up,
+index a tensor, go through integer arithmetic, or come back as integers. All others are numbers, and arrive as floats.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from sparkps.torch.operations import CASTING, COMPARING, DESCRIBING, MOVING, name_of, names, tensors_in, with_tensors
+from sparkps.torch.operations import CASTING, MOVING, name_of, names, tensors_in, with_tensors
 from sparkps.torch.padding import Lookup
 
 Names = frozenset[str | None]
@@ -20,6 +20,21 @@ _PROMOTING = CASTING | names(
     """
     add radd iadd sub rsub isub mul rmul imul div rdiv idiv truediv rtruediv itruediv pow rpow cat concat concatenate
     stack hstack column_stack log log2 log10 log1p exp sqrt rsqrt sin cos tanh sigmoid
+    """
+)
+# These need integers, work on values that floats would round, or show that the module tells the types apart.
+_ON_INTEGERS = names(
+    """
+    embedding embedding_bag one_hot bincount mod rmod imod remainder fmod floordiv rfloordiv ifloordiv floor_divide and
+    rand iand or ror ior xor rxor ixor invert lshift rshift bitwise_and bitwise_or bitwise_xor bitwise_not
+    bitwise_left_shift bitwise_right_shift gcd lcm numpy tolist item index is_floating_point
+    """
+)
+# The integers among their further arguments are indices.
+_INDEXING = names(
+    """
+    getitem setitem index_select gather take take_along_dim index_add index_copy index_fill index_put index_reduce
+    scatter scatter_add scatter_reduce repeat_interleave
     """
 )
 
@@ -65,10 +80,16 @@ class IntegerTracer(TorchFunctionMode):
         self.converted |= dict.fromkeys(origin.inputs, tensor)
         return tensor.to(self._dtype)
 
+    def note_as_integers(self, value: Any) -> None:
+        """Note that the inputs from which some tensors were computed are no mere numbers."""
+        for origin in filter(None, map(self.origin_of, tensors_in(value))):
+            self.as_integers |= origin.inputs
+
     def note_lookup(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Note the call of an embedding layer, as its hook."""
         ids = args[0] if args else kwargs.get("input", kwargs.get("ids"))
         origin = self.origin_of(ids)
+        self.note_as_integers([ids, args[1:2], kwargs.get("offsets")])
         for name in origin.inputs if origin else ():
             self.lookups[name].append(Lookup(layer, ids is self._inputs[name], bool(origin and origin.unchanged)))
 
@@ -84,10 +105,10 @@ class IntegerTracer(TorchFunctionMode):
                 return func(*with_tensors(args, self.as_float), **with_tensors(kwargs, self.as_float))
             except (RuntimeError, IndexError, TypeError):
                 raise refusal from None
-        self._follow(name_of(func), args, origins, result)
+        self._follow(name_of(func), args, kwargs, origins, result)
         return result
 
-    def _follow(self, name: str, args: Any, origins: list[Origin], result: Any) -> None:
+    def _follow(self, name: str, args: Any, kwargs: Any, origins: list[Origin], result: Any) -> None:
         """Note what an operation has done with integers of these origins."""
         inputs = frozenset().union(*(origin.inputs for origin in origins))
         results = list(tensors_in(result))
@@ -96,11 +117,12 @@ class IntegerTracer(TorchFunctionMode):
             if results[0].element_size() > self._dtype.itemsize:  # The module's own floats would round its results.
                 self.as_integers |= inputs
             return
-        # As a further argument of a move, they are an index.
+        if name in _ON_INTEGERS:
+            self.as_integers |= inputs
+        elif name in _INDEXING:
+            self.note_as_integers(args[1] if name == "setitem" else [args[1:], kwargs])
         moves = name in MOVING or name in ("get", "to", "long")
         moves = moves and not any(map(self.origin_of, tensors_in(args[1:])))
-        if not (moves or name in DESCRIBING or name in COMPARING):
-            self.as_integers |= inputs
         unchanged = moves and all(origin.unchanged for origin in origins)
         for tensor in results:
             if not tensor.is_floating_point() and tensor.dtype != torch.bool:

@@ -20,7 +20,7 @@ from sparkps.torch import state
 from sparkps.torch.copying import copy_with
 from sparkps.torch.embedding import embeddings_of
 from sparkps.torch.internals import GradientHooks
-from sparkps.torch.losses import LossCaller, follower_of, null_places, takes_weights
+from sparkps.torch.losses import LossCaller, TaskLosses, follower_of, is_builtin, null_places, takes_weights
 from sparkps.torch.means import MeanTracer
 from sparkps.torch.tensors import InputAdapter, assigned_device
 from sparkps.torch.weighting import LossRescaler, ScoredBatch, TargetSurvey, joined_loss
@@ -72,7 +72,9 @@ class ModuleLearner:
         plan = spec.plan
         joins_batches = plan.lockstep and plan.window == 1 and plan.reduce == "mean" and worker.size > 1
         survey = TargetSurvey.of(worker, examples)
-        self._rescaler = LossRescaler(worker, joins_batches, survey)
+        functions = self._loss.by_label.values() if isinstance(self._loss, TaskLosses) else [self._loss]
+        is_torchs = all(map(is_builtin, functions))
+        self._rescaler = LossRescaler(worker, joins_batches, survey, is_torchs)
         self._training_loss = LossCaller(self._loss, self._adapter, survey.has_nulls)
         self._random = torch.default_generator
         if device.type == "cuda":

@@ -208,7 +208,11 @@ class LossCaller:
         )
         is_unweighted = weights is not None and not gets_weights and tracer.has_unreduced_rows(value)
         if value.numel() > 1 or (rows == 1 and (is_unweighted or (value.ndim and OUTPUTS in tracer.tags_of(value)))):
-            counted = np.ones(rows) if isinstance(target, dict) or not nulls else _have_labels(nulls[self._label])
+            is_per_label = value.ndim > 1 and isinstance(target, torch.Tensor) and value.shape == target.shape
+            counted = np.ones(value.shape if is_per_label else rows, bool)
+            if nulls and not isinstance(target, dict):
+                own = nulls[self._label]
+                counted = ~own.reshape(value.shape) if is_per_label else _have_labels(own)
             loss = _mean_of_rows(value, counted, weights, are_weighted=WEIGHTS in tracer.tags_of(value))
         elif is_unweighted:
             raise ArgumentError(
@@ -305,14 +309,17 @@ def _have_labels(nulls: Array) -> Array:
 
 
 def _mean_of_rows(losses: torch.Tensor, counted: Array, weights: Array | None, are_weighted: bool) -> BatchLoss:
-    """Return the weighted mean of the `counted` rows' losses. A row that has several takes their mean."""
-    shares = counted * (1.0 if weights is None else weights)
+    """Return the weighted mean of the `counted` losses. That has an entry for each label, or else for each row.
+
+    A row that has several losses and one entry takes their mean.
+    """
+    by_row = counted.reshape(len(counted), -1).astype(np.float64)
+    shares = by_row if weights is None else by_row * weights[:, None]
     total = float(shares.sum())
-    factors = torch.from_numpy((counted if are_weighted else shares) / (total or 1.0)).to(losses)
-    value = losses.reshape(len(counted), -1).mean(1) @ factors
-    return _one_mean(
-        "rows", value, total, uneven=weights is not None or not counted.all(), weighted=weights is not None
-    )
+    factors = torch.from_numpy((by_row if are_weighted else shares).reshape(-1) / (total or 1.0)).to(losses)
+    value = losses.reshape(counted.size, -1).mean(1) @ factors
+    uneven = weights is not None or counted.ndim > 1 or not counted.all()
+    return _one_mean("rows", value, total, uneven, weighted=weights is not None)
 
 
 def _require_no_nan(loss: torch.Tensor, outputs: Any, problem: str) -> None:

@@ -18,7 +18,7 @@ from sparkps.torch.pairing import PairingTracer
 OUTPUTS = "outputs"  # the module's floats, other than through a mean
 WEIGHTS = "weights"
 _LABEL = "label"
-_DECIDED = "decided"  # integers or booleans that come from the module
+_DECIDED = "decided"  # integers, booleans or masks that come from the module
 _SUMMED = "summed"  # one of torch's losses with reduction="sum"
 _CHOSEN = "chosen"  # by a mask, so that its size depends on the rows
 _INDEXED = "indexed"  # by a tensor, so that its rows may not be the batch's
@@ -77,6 +77,10 @@ class MeanTracer(PairingTracer):
         """Note the tensors that the module has returned."""
         super().add_outputs(outputs)
         self._tag(outputs, frozenset([OUTPUTS]))
+        tensors = list(tensors_in(outputs))
+        for tensor in tensors if len(tensors) > 1 else ():
+            if not tensor.requires_grad and ((tensor == 0) | (tensor == 1)).all():  # a mask, as floats
+                self._tag(tensor, frozenset([_DECIDED]))
 
     def tags_of(self, value: Any) -> Tags:
         """Return the tags of all tensors in a value."""
@@ -132,7 +136,7 @@ class MeanTracer(PairingTracer):
         elif total is None:
             self._tag(value, frozenset([_SUMMED]))
         else:
-            self._add_mean(value, total, tags, uneven or _CHOSEN in tags, weighted=weights is not None)
+            self._add_mean(value, total, tags, uneven or _CHOSEN in tags, weighted=weights is not None, kind="")
         return value
 
     def _divide(self, func: Any, args: Any, kwargs: dict[str, Any], tags: Tags) -> torch.Tensor:
@@ -157,8 +161,11 @@ class MeanTracer(PairingTracer):
                 self._counts[id(result)] = total
                 self.divides_by_weights |= WEIGHTS in tags
 
-    def _add_mean(self, value: torch.Tensor, total: float, tags: Tags, uneven: bool, weighted: bool = False) -> Any:
-        labels = "|".join(sorted(tag[1] for tag in tags if isinstance(tag, tuple)))
+    def _add_mean(
+        self, value: torch.Tensor, total: float, tags: Tags, uneven: bool, weighted: bool = False, kind: str = "own "
+    ) -> Any:
+        """List a mean. Workers match theirs by `kind`, which is empty for torch's losses, by labels, and by order."""
+        labels = kind + "|".join(sorted(tag[1] for tag in tags if isinstance(tag, tuple)))
         key = f"{labels}#{self._ordinals[labels]}"
         self._ordinals[labels] += 1
         if torch.is_grad_enabled() and not value.requires_grad:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import nn
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import CyclicLR, ReduceLROnPlateau
 
 from sparkps.errors import ArgumentError, SparkPSError, require
 from sparkps.learn.loop.gradients import Gradient
@@ -17,6 +17,7 @@ from sparkps.torch.embedding import embeddings_of
 from sparkps.torch.optimizers import ModuleOptimizer, OptimizerSpec
 
 _EXAMPLE = "optimizer=lambda model: torch.optim.AdamW(model.parameters(), lr=0.001)"
+_OWN_OPTIMIZER = "give the layer its own optimizer, as in Embedding(16, optimizer=ps.optim.AdaGrad(lr=0.1))"
 _TRIAL_STEPS = 1_000_000  # what a scheduler is told, since the rows haven't been counted yet
 
 
@@ -25,7 +26,7 @@ class CheckedOptimizer(NamedTuple):
 
     spec: OptimizerSpec
     name: str
-    for_embeddings: dict[str, optim.Optimizer]  # by path, for the layers that it has and that have none of their own
+    for_embeddings: dict[str, optim.Optimizer]  # by path, for the layers that have none of their own
 
 
 def check_options(optimizer: Any, scheduler: Any, scheduler_step: Any) -> None:
@@ -113,12 +114,20 @@ def _zero_gradients(trial: ModuleOptimizer) -> dict[str, Gradient]:
 
 def _for_embeddings(trial: ModuleOptimizer) -> dict[str, optim.Optimizer]:
     """Return the store's optimizer that stands in for torch's, for each sharded embedding that needs one."""
-    groups = {id(parameter): group for group in trial.optimizer.param_groups for parameter in group["params"]}
-    return {
-        path: _counterpart(trial.optimizer, groups[id(layer.stand_in)], path)
-        for path, layer in embeddings_of(trial.module).items()
-        if layer.optimizer is None and layer.stand_in.requires_grad and id(layer.stand_in) in groups
-    }
+    groups: dict[int, dict[str, Any]] = {}
+    for index, group in enumerate(trial.optimizer.param_groups):
+        peak = {"max_lr": trial.scheduler.max_lrs[index]} if isinstance(trial.scheduler, CyclicLR) else {}
+        groups |= dict.fromkeys(map(id, group["params"]), group | peak)
+    chosen = {}
+    for path, layer in embeddings_of(trial.module).items():
+        if layer.optimizer is None and layer.stand_in.requires_grad:
+            require(
+                id(layer.stand_in) in groups,
+                f"the optimizer leaves out the sharded embedding {path!r}; to train it, {_OWN_OPTIMIZER}, and "
+                "otherwise call its requires_grad_(False)",
+            )
+            chosen[path] = _counterpart(trial.optimizer, groups[id(layer.stand_in)], path)
+    return chosen
 
 
 def _counterpart(optimizer: torch.optim.Optimizer, group: dict[str, Any], path: str) -> optim.Optimizer:
@@ -134,6 +143,6 @@ def _counterpart(optimizer: torch.optim.Optimizer, group: dict[str, Any], path: 
             beta1, beta2 = map(float, group["betas"])
             return optim.Adam(lr, beta1=beta1, beta2=beta2, eps=group["eps"])
     raise ArgumentError(
-        f"the shards train the rows of {path or 'the embedding'!r}, and have nothing like this {kind.__name__}; give "
-        "the layer its own, as in Embedding(16, optimizer=ps.optim.AdaGrad(lr=0.1))"
+        f"the shards train the rows of {path or 'the embedding'!r}, and have nothing like this {kind.__name__}; "
+        + _OWN_OPTIMIZER
     )

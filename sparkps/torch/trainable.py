@@ -1,5 +1,6 @@
 """A module as the loop's model, on the driver."""
 
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from sparkps.store.optim import Optimizer
 from sparkps.torch import optimizer_checks
 from sparkps.torch.copying import copy_with
 from sparkps.torch.embedding import embeddings_of
-from sparkps.torch.embedding_tables import table_for
+from sparkps.torch.embedding_tables import EpochTable, table_for
 from sparkps.torch.inputs import training_inputs
 from sparkps.torch.learner import ModuleSpec
 from sparkps.torch.optimizers import OptimizerSpec
@@ -88,12 +89,16 @@ class ModuleModel:
         names = {path: table.name for path, table in self._tables.items()}
         return ModuleSpec(self._module, self._functions.loss, self._functions.evaluate, self._hooks, names, plan)
 
-    def copy_with(self, parameters: Arrays, buffers: Arrays) -> nn.Module:
-        """Return a copy with these values, in eval mode. Its embeddings read the tables that are being trained."""
+    def copy_with(self, parameters: Arrays, buffers: Arrays, is_over: threading.Event) -> nn.Module:
+        """Return a copy with these values and the tables' present rows, in eval mode."""
         module, _ = copy_with(self._module, [], rows=False)
         _set_values(module, parameters, buffers)
         for path, layer in embeddings_of(module).items():
-            layer.row_source = self._tables[path]
+            table = EpochTable(self._tables[path], is_over)
+            if self.keeps_tables:
+                layer.row_source = table
+            else:
+                layer.hold_rows_of(table)
         return module.eval()
 
     def finish(self, parameters: Arrays, buffers: Arrays, peaks: dict[str | None, float]) -> nn.Module:

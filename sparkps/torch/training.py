@@ -13,7 +13,7 @@ from sparkps.torch.losses import as_loss
 from sparkps.torch.optimizer_checks import check_options
 from sparkps.torch.state import trained_parameters
 from sparkps.torch.trainable import ModuleModel, UserFunctions
-from sparkps.training.fitting import TrainResult, fit
+from sparkps.training.fitting import TrainResult, fit, plan_of
 
 _DEFAULTS: Mapping[str, Any] = training.train.__kwdefaults__ or {}
 
@@ -98,7 +98,7 @@ def train(
     }
     require(evaluate is None or options["validation"] is not None, "evaluate needs validation rows")
     require(
-        evaluate is not None or options["monitor"] == "loss",
+        evaluate is not None or plan_of(options).monitor == "loss",
         f"monitor={options['monitor']!r} needs evaluate, a function that returns that score",
     )
     _require_trainable(model, function)

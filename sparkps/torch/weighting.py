@@ -58,10 +58,12 @@ def _sum(memory: dict[str, Any], by_worker: list[Any]) -> Any:
 class LossRescaler:
     """Rescales a worker's loss, so that the workers' mean by rows is the loss of their joined batches.
 
-    That takes a collective in every step. After the first, the workers go on only if rows may differ in weight.
+    That takes a collective in every step. With one of torch's own losses, the first shows whether rows may differ in
+    weight, and otherwise the workers do without. A user's function may have such a mean in any later batch.
     """
 
-    def __init__(self, worker: Worker, enabled: bool, survey: TargetSurvey) -> None:
+    def __init__(self, worker: Worker, enabled: bool, survey: TargetSurvey, is_builtin: bool) -> None:
+        self._is_builtin = is_builtin
         self._worker = worker
         self._enabled = enabled
         self._survey = survey
@@ -96,7 +98,8 @@ class LossRescaler:
     def _exchange(self, rows: int, totals: dict[str, float], uneven: bool) -> dict[str, float]:
         """Return each mean's weight per row over all workers, and learn whether to exchange in the next step."""
         own = [rows, totals, uneven or self._survey.is_uneven]
-        ((self._enabled, per_row),) = self._worker.combine(_weights_per_row, [own])
+        ((is_uneven, per_row),) = self._worker.combine(_weights_per_row, [own])
+        self._enabled = is_uneven or not self._is_builtin
         return dict(per_row)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import secrets
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -41,20 +42,25 @@ class Epoch:
         {'loss': [1.0, 0.25, 0.0625]}
     """
 
-    def __init__(self, report: EpochReport, trainable: Trainable) -> None:
+    def __init__(self, report: EpochReport, trainable: Trainable, is_over: threading.Event) -> None:
         self.number = report.epoch
         self.scores = report.scores
         self.stopped = False
         self._report = report
         self._trainable = trainable
+        self._is_over = is_over
 
     def __repr__(self) -> str:
         return f"Epoch(number={self.number}, scores={self.scores})"
 
     @cached_property
     def model(self) -> Any:
-        """A copy of the model after this epoch. Its sharded embeddings are the live ones, for use within the call."""
-        return self._trainable.copy_with(self._report.parameters, self._report.buffers)
+        """A copy of the model after this epoch.
+
+        Sharded embeddings change with the next step, so a module that has them must be asked for within the callback.
+        It then holds their rows. With `store=` it reads the live tables instead, until the callback returns.
+        """
+        return self._trainable.copy_with(self._report.parameters, self._report.buffers, self._is_over)
 
     def stop(self) -> None:
         """End the training after this epoch."""
@@ -98,11 +104,14 @@ class Callbacks:
         self._service.deliver(self._call)
 
     def _call(self, report: EpochReport) -> bool:
-        epoch = Epoch(report, self._trainable)
+        is_over = threading.Event()
+        epoch = Epoch(report, self._trainable, is_over)
         try:
             for function in self._functions:
                 function(epoch)
         except Exception as error:  # Raised within the run, it could be taken for a lost worker or shard.
             self._error = error
             return True
+        finally:
+            is_over.set()
         return epoch.stopped

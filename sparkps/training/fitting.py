@@ -99,6 +99,8 @@ def plan_of(options: Mapping[str, Any]) -> Plan:
     """Return the options that decide what the loop computes, checked."""
     earlier = earlier_state(options["resume"])
     given = {**options, "earlier_epochs": earlier["epochs"] if earlier else 0}
+    if isinstance(given["monitor"], str):  # The history's name for a score does too.
+        given["monitor"] = given["monitor"].removeprefix("validation ")
     if given["consistency"] is None:
         given["consistency"] = BSP()
     return Plan(**{option.name: given[option.name] for option in fields(Plan)})

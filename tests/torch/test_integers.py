@@ -40,8 +40,10 @@ def trained(module, ages=AGES, **options):
         lambda m, age: m.linear(torch.cat([age, age], 1)[:, 1:] - 5),
         lambda m, age: m.norm(age),
         lambda m, age: m.recurrent(age[:, None])[0][:, 0],
+        lambda m, age: m.norm(age.div_(10)),
+        lambda m, age: age * age.new_tensor(0.1) * torch.tensor(0.5).to(age.dtype),
     ],
-    ids=["linear", "product", "arithmetic", "normalization", "recurrent"],
+    ids=["linear", "product", "arithmetic", "normalization", "recurrent", "in place", "its type"],
 )
 def test_an_integer_feature_beside_an_embedding_trains_as_its_floats_do(use):
     module = Aged(use)
@@ -60,7 +62,7 @@ def types_seen(use, ages=AGES):
 
 
 def test_a_number_arrives_as_floats_after_the_traced_batch():
-    assert types_seen(lambda m, age: m.linear(age / 10)) == [torch.int64] + [torch.float32] * 7
+    assert types_seen(lambda m, age: m.linear(age / 10)) == [torch.int64] + [torch.float32] * 8
 
 
 @pytest.mark.parametrize(
@@ -71,15 +73,21 @@ def test_a_number_arrives_as_floats_after_the_traced_batch():
         (lambda m, age: m.users(age[:, 0] % 12), 2**60),
         (lambda m, age: (age - 2**60).float(), 2**60),
         (lambda m, age: (age & 1) * m.linear.bias, 0),
+        (lambda m, age: age if age.is_floating_point() else age / 255, 0),
     ],
-    ids=["index", "both", "remainder", "offset", "bits"],
+    ids=["index", "both", "remainder", "offset", "bits", "asked"],
 )
 def test_what_is_used_as_an_integer_stays_one(use, offset):
-    assert types_seen(use, AGES + offset) == [torch.int64] * 8
+    assert set(types_seen(use, AGES + offset)) == {torch.int64}
 
 
 def test_a_branch_that_the_first_batch_did_not_take_gets_its_ids():
     assert types_seen(lambda m, age: m.users(age[:, 0]) if len(age) == 2 else age / 10)[-1] == torch.int64
+
+
+def test_a_call_that_is_made_again_counts_once_in_a_normalization():
+    module = Aged(lambda m, age: m.norm(age / 10) + (m.users(age[:, 0]) if len(age) == 2 else 0))
+    assert trained(module, workers=1).model.norm.num_batches_tracked == 8
 
 
 def test_evaluate_calls_the_module_on_integers_too():

@@ -78,3 +78,11 @@ def test_validation_has_as_many_negatives_as_training():
     rows = DRAW.standard_normal((1024, 4)), None
     history = pst.train(rows, nn.Linear(4, 2), in_batch, batch_size=64, validation=rows).history
     assert history == {"loss": pytest.approx([np.log(64)]), "validation loss": pytest.approx([np.log(64)])}
+
+
+def test_a_mean_that_the_first_batches_lack_is_joined_too():
+    def loss(outputs, labels):
+        rare = outputs[labels == 1].square().mean() if labels.any() else 0
+        return nn.functional.cross_entropy(outputs, labels) + rare
+
+    assert_as_plain(nn.Linear(4, 2), X, np.where(np.arange(len(X)) < 16, 0, CLASSES), loss)

@@ -153,6 +153,21 @@ def test_sharded_rows_count_in_the_norm_and_follow_the_optimizer(optimizer, work
     assert_same(trained[2], expected[2])
 
 
+@pytest.mark.parametrize(
+    "scheduler",
+    [
+        lambda optimizer: lr_scheduler.CyclicLR(optimizer, 1e-6, 0.1),
+        lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 0.1, 99),
+        lambda optimizer: lr_scheduler.LinearLR(optimizer, 1e-6),
+    ],
+)
+def test_sharded_rows_take_the_highest_rate_of_a_schedule(scheduler):
+    options = {"optimizer": lambda module: optim.Adam(module.parameters(), 0.1), "scheduler": scheduler, "epochs": 1}
+    with ps.ParameterStore() as store:
+        trained = ours(on_ids(pst.Embedding(3)), IDS, 1, store=store, **options).model
+        assert trained[0].table.spec.optimizer.lr == 0.1
+
+
 def test_a_layers_own_optimizer_wins_over_torchs():
     module = on_ids(pst.Embedding(3, optimizer=ps.optim.SGD(1e-30)))
     trained = ours(module, IDS, 2, optimizer=lambda module: optim.RMSprop(module.parameters())).model
@@ -221,6 +236,10 @@ FOREIGN = nn.Parameter(torch.ones(1))
         ({"model": nn.Linear(4, 1, dtype=torch.cfloat)}, "'weight' is complex"),
         ({"max_grad_norm": 0}, "max_grad_norm"),
         ({"validation": (X, Y), "monitor": "auc"}, "monitor='auc' needs evaluate"),
+        (
+            {"model": on_ids(pst.Embedding(3)), "optimizer": lambda module: sgd(module[2])},
+            "leaves out the sharded embedding '0'",
+        ),
         (
             {"model": on_ids(pst.Embedding(3)), "optimizer": lambda module: optim.RMSprop(module.parameters())},
             "nothing like this RMSprop",

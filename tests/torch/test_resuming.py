@@ -1,5 +1,7 @@
 """Training that goes on from a result, a recovery or a checkpoint gives the model of one that never paused."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -54,6 +56,7 @@ SETTINGS = {
     "plateau": {"optimizer": adamw, **PLATEAU, "early_stopping": 9, "max_grad_norm": 1.0},
     "store's": {"optimizer": ps.optim.Adam(ps.optim.CosineDecay(0.05, 20)), "num_shards": 2},
     "early": {"optimizer": ps.optim.Adam(0.05), "validation": WORSENING, "early_stopping": 3},
+    "a row alone": {"optimizer": adamw, "batch_size": 8},  # Its normalization uses the worker's running statistics.
     "window": {"optimizer": ps.optim.SGD(ps.optim.StepDecay(0.02, 3), momentum=0.5), "frequency": 2},
     "averaging": {"optimizer": ps.optim.Adam(0.02), "model_averaging": True, "frequency": 2},
 }
@@ -121,6 +124,21 @@ def test_a_callback_sees_each_epochs_module():
     losses = []
     result = train(Model(), 2, optimizer=adamw, validation=DATA, callbacks=[score])
     assert losses == pytest.approx(result.history["validation loss"])
+
+
+def test_a_module_that_a_callback_keeps_has_its_epochs_rows_or_says_that_they_are_gone():
+    module = Model()
+    first = train(module, 1).model
+    kept = []
+    train(module, 2, callbacks=[lambda epoch: kept.append(copy.deepcopy(epoch.model))])
+    torch.testing.assert_close(kept[0].state_dict(), first.state_dict())
+    with ps.ParameterStore() as store:
+        kept = []
+        keep = [lambda epoch: kept.extend([epoch.model.state_dict(), copy.deepcopy(epoch.model)])]
+        train(module, 2, callbacks=keep, store=store)
+        torch.testing.assert_close(kept[0], first.state_dict())
+        with pytest.raises(ps.ArgumentError, match="have changed since this epoch"):
+            kept[1].ids(torch.tensor([1]))
 
 
 def outcome(result):

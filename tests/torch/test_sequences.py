@@ -75,7 +75,7 @@ def test_each_batch_is_as_wide_as_its_longest_row():
     tags = [["b", "a", "b"], [], [None], ["a"]]
     ours(module, {"steps": steps, "tags": tags}, Y[:4], nn.MSELoss(), workers=1, batch_size=2)
     a, b, null = ps.string_keys(["a", "b", None]).tolist()
-    assert [[each.tolist() for each in batch] for batch in seen[:2]] == [
+    assert [[each.tolist() for each in batch] for batch in seen[1:3]] == [
         [[[[0, 0]], [[0, 0]]], [[False], [False]], [[b, a, b], [0, 0, 0]], [[True] * 3, [False] * 3]],
         [[[[1, 2], [0, 0]], [[3, 4], [5, 6]]], [[True, False], [True, True]], [[null], [a]], [[True], [True]]],
     ]
@@ -96,6 +96,25 @@ def test_a_label_for_each_item_is_padded_with_nulls():
         F.cross_entropy(plain(padded(LISTS[start:][:16]), None), padded(tags[start:][:16], -100)).backward()
         optimizer.step()
     torch.testing.assert_close(trained.state_dict(), plain.state_dict())
+
+
+def masked_mean(outputs, tags):
+    logits, mask = outputs
+    return (F.cross_entropy(logits, tags, reduction="none") * mask).sum() / mask.sum()
+
+
+@pytest.mark.parametrize(
+    "loss", [masked_mean, lambda outputs, tags: F.cross_entropy(outputs[0], tags, reduction="none")]
+)
+def test_losses_for_each_item_give_the_mean_over_all_workers_items(loss):
+    class Tagger(Pooled):
+        def forward(self, ids, mask):
+            return self.embedding(ids).transpose(1, 2), mask.float()
+
+    module = Tagger(nn.Embedding(12, 2))
+    tags = [[each % 2 for each in ids] for ids in LISTS]
+    expected = ours(module, LISTS, tags, lambda outputs, tags: F.cross_entropy(outputs[0], tags), workers=1).model
+    torch.testing.assert_close(ours(module, LISTS, tags, loss).model.state_dict(), expected.state_dict())
 
 
 def test_rows_that_spill_give_the_same_model():
@@ -130,6 +149,15 @@ class Shifted(Pooled):
 def test_padding_that_the_module_would_not_know_of_is_refused(module):
     with pytest.raises(ps.DataError, match=r"different sizes.*give forward a parameter ids_mask"):
         ours(module, {"ids": [ids or [1] for ids in LISTS]}, Y, nn.MSELoss())
+
+
+def test_a_module_whose_outputs_change_with_its_padding_is_refused():
+    class Averaged(Pooled):
+        def forward(self, ids):
+            return self.embedding(ids).mean(dim=(1, 2))
+
+    with pytest.raises(ps.DataError, match="change with the padding of the input"):
+        ours(Averaged(nn.Embedding(12, 2, padding_idx=0)), LISTS, Y, nn.MSELoss())
 
 
 def test_strings_need_no_option_if_they_only_feed_an_embedding():

@@ -25,6 +25,7 @@ class LoopResult(NamedTuple):
     peaks: dict[str | None, float]  # each input's `RoundingReport.peak`
     steps_an_epoch: int
     optimizer: dict[str, Any] | None  # what `Replica.get_state` returned
+    buffers: Arrays  # those that this worker has changed, unless they are large
 
 
 class Trained(NamedTuple):
@@ -116,6 +117,8 @@ class Collector:
             states[name] = {"table": resuming.kept_copy(self._store, table) if best_is_earlier else table.name}
         leader = next(filter(None, results))
         optimizers = [leader.optimizer] if setup.new_optimizer else [result and result.optimizer for result in results]
+        if any(result and result.buffers for result in results):
+            entries = {**entries, "own_buffers": [result.buffers if result else {} for result in results]}
         return resuming.describe(self._model, plan) | {
             **entries,
             "epochs": plan.earlier_epochs + epochs,

@@ -5,7 +5,7 @@ It is nested dicts and lists of numbers, text and arrays:
 - "version", "epochs", "steps", and "history", which has the curves so far.
 - "optimizer" names the rule, and "shapes" has each parameter's shape, with None for a keyed table's rows.
 - "tables" has, by parameter, what `Table.get_state` returns; or {"table": its name} if it stays in a store.
-- "buffers", "optimizers" and "early_stopping" are the fields of `WorkersStart`.
+- "buffers", "optimizers", "early_stopping" and, if there are any, "own_buffers" are the fields of `WorkersStart`.
 """
 
 from typing import Any
@@ -55,7 +55,8 @@ def workers_start(state: State | None) -> WorkersStart:
     """Return the workers' part of a state."""
     if state is None:
         return WorkersStart()
-    return WorkersStart(state["steps"], state["buffers"], state["optimizers"], state["early_stopping"])
+    own_buffers = state.get("own_buffers", ())
+    return WorkersStart(state["steps"], state["buffers"], state["optimizers"], state["early_stopping"], own_buffers)
 
 
 def restore_tables(state: State, store: Store, tables: dict[str, Table]) -> None:
@@ -78,6 +79,7 @@ def kept_copy(store: Store, table: Table) -> str:
 def move_to(state: State, parameters: Arrays, buffers: Arrays) -> None:
     """Give a state other values of the parameters that aren't keyed. Their optimizer state stays."""
     state["buffers"] = buffers
+    state.pop("own_buffers", None)
     for name, values in parameters.items():
         if name in state["tables"]:
             weights = state["tables"][name]["groups"]["rows"]["cells"][:, 0]

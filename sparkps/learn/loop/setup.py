@@ -1,6 +1,6 @@
 """What all workers of the loop share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sparkps.client.table import Table
@@ -33,6 +33,7 @@ class WorkersStart(NamedTuple):
     buffers: Arrays | None = None
     optimizers: list[Any] | None = None  # the state of each worker's optimizer, by rank; or one state for all
     early_stopping: dict[str, Any] | None = None
+    own_buffers: Sequence[Arrays] = ()  # by rank, where they are known; `buffers` has their mean
 
 
 class LoopSetup(NamedTuple):

@@ -18,6 +18,7 @@ from sparkps.learn.loop.replica import Replica
 from sparkps.learn.loop.review import Reviewer
 from sparkps.learn.loop.schedule import EpochSchedule
 from sparkps.learn.loop.setup import PUSHES, LoopSetup
+from sparkps.learn.loop.trainable import Arrays
 
 _REPORT_SECONDS = 0.05
 
@@ -89,10 +90,15 @@ class WorkerLoop:
                 self.reviewer.review(self._plan.epochs, _mean(self.losses[-1]))
             self.reviewer.review_the_rest(schedule.pushes, _mean(self.losses[-1]))
 
+    def own_buffers(self) -> Arrays:
+        """Return the buffers that this worker has changed."""
+        return self._learner.changed_buffers(compare=True)
+
     def _start(self) -> None:
         """Take over from the result that training goes on from, if there is one."""
         start = self._setup.start
-        self._learner.set_buffers(start.buffers or {})
+        own = start.own_buffers[self._worker.rank] if len(start.own_buffers) == self._worker.size else {}
+        self._learner.set_buffers((start.buffers or {}) | own)
         if start.optimizers:
             state = start.optimizers[self._worker.rank % len(start.optimizers)]
             if state is not None:

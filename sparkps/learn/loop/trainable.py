@@ -1,5 +1,6 @@
 """What the loop needs of a model, and how a dict of numpy arrays with a gradient function provides it."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -105,8 +106,8 @@ class Trainable(Protocol):
     def learner_factory(self, plan: Plan) -> LearnerFactory:
         """Return what makes a worker's `Learner`. It is pickled for the workers."""
 
-    def copy_with(self, parameters: Arrays, buffers: Arrays) -> Any:
-        """Return a copy of the model with these values, while training is under way."""
+    def copy_with(self, parameters: Arrays, buffers: Arrays, is_over: threading.Event) -> Any:
+        """Return a copy of the model with these values. Its keyed tables go with them until `is_over` is set."""
 
     def finish(self, parameters: Arrays, buffers: Arrays, peaks: dict[str | None, float]) -> Any:
         """Return the trained model. The store is still open. `peaks` has each input's `RoundingReport.peak`."""
@@ -183,7 +184,7 @@ class ArrayModel:
         """Return the user's functions."""
         return self._learner
 
-    def copy_with(self, parameters: Arrays, buffers: Arrays) -> Arrays:
+    def copy_with(self, parameters: Arrays, buffers: Arrays, is_over: threading.Event) -> Arrays:
         """Return a copy of the parameters."""
         return {name: values.copy() for name, values in parameters.items()}
 

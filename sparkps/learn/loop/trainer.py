@@ -30,7 +30,7 @@ from sparkps.store.buffers import size_of
 from sparkps.store.optim import Optimizer
 
 PREFIX = "train/"  # of the tables that are of no use once the loop has ended
-_LOCAL_STATE_BYTES = 64 << 20  # If all workers' local optimizers have more, a later call starts them anew.
+_LOCAL_STATE_BYTES = 64 << 20  # of all workers' own optimizers, or of their buffers, that a result keeps
 
 
 class Inputs(NamedTuple):
@@ -127,10 +127,11 @@ class _LoopWork:
         with worker.phase("update"):  # all that the steps don't count under another name
             loop.run()
         optimizer = loop.replica.get_state()
-        if self._setup.new_optimizer is None and size_of([optimizer]) * worker.size > _LOCAL_STATE_BYTES:
-            optimizer = None
+        if self._setup.new_optimizer is None:
+            optimizer = _if_small(optimizer, worker)
+        buffers = _if_small(loop.own_buffers(), worker) or {}
         validation = loop.reviewer.validation if loop.reviewer else None
-        return LoopResult(loop.losses * schedule.visit_weight, validation, peaks, schedule.steps, optimizer)
+        return LoopResult(loop.losses * schedule.visit_weight, validation, peaks, schedule.steps, optimizer, buffers)
 
     def _row_counts(self, worker: Worker, chunks: SpillList[Examples]) -> Array:
         """Return every worker's number of rows, once all are known to have rows of the same size."""
@@ -160,3 +161,8 @@ class _LoopWork:
         for report, accepted in zip(reports, training_reports, strict=True):
             report.require_fine(accepted.peak)
         return rows
+
+
+def _if_small(state: dict[str, Any] | None, worker: Worker) -> dict[str, Any] | None:
+    """Return a worker's own state, unless that of all workers would be too much for the driver."""
+    return state if size_of([state]) * worker.size <= _LOCAL_STATE_BYTES else None

@@ -59,10 +59,11 @@ def test_a_callbacks_error_is_raised_as_it_is_and_leaves_no_table():
 
 
 @pytest.mark.parametrize(("mode", "best"), [("max", 2), ("min", 1)])
-def test_early_stopping_watches_any_score_in_its_direction(mode, best):
+@pytest.mark.parametrize("name", ["auc", "validation auc"])
+def test_early_stopping_watches_any_score_in_its_direction(name, mode, best):
     scores = iter([0.5, 0.9, 0.7, 0.8, 0.6])
     options = {"validation": problem(), "evaluate": lambda *_: {"auc": next(scores)}, "early_stopping": 2}
-    result = fit(problem(), num_workers=2, epochs=9, monitor="auc", monitor_mode=mode, **options)
+    result = fit(problem(), num_workers=2, epochs=9, monitor=name, monitor_mode=mode, **options)
     assert (result.best_epoch, len(result.history["validation auc"])) == (best, best + 2)
     np.testing.assert_array_equal(result.model["w"], fit(problem(), num_workers=2, epochs=best).model["w"])
 
