@@ -14,6 +14,7 @@ from sparkps.errors import require, require_count
 from sparkps.jit import Array
 from sparkps.kernels.keys import KeyIndex
 from sparkps.learn.data.bags import Bags
+from sparkps.learn.loop.gradients import Gradient, sum_by_row
 from sparkps.store.init import Initializer, Normal
 from sparkps.store.optim import Optimizer
 from sparkps.torch.internals import gradient_hooks
@@ -171,13 +172,13 @@ class Embedding(nn.Module):
         self._used = []
 
     def take_gradient(self) -> tuple[Array, Array] | None:
-        """Return the ids that were looked up since `record_rows` and their gradients, if any, and stop recording."""
+        """Return the distinct ids that were looked up since `record_rows` and their gradients, and stop recording."""
         used = self._used or []
         self._used = None
         pairs = [(keys, rows.grad.cpu().numpy()) for keys, rows in used if rows.grad is not None]
         if len(pairs) < 2:
             return pairs[0] if pairs else None
-        return np.concatenate([keys for keys, _ in pairs]), np.concatenate([values for _, values in pairs])
+        return sum_by_row([Gradient(*pair) for pair in pairs], self.dim)
 
     def _as_ids(self, ids: torch.Tensor) -> torch.Tensor:
         """Return ids as int64, and refuse what isn't a tensor of integers."""

@@ -24,9 +24,9 @@ def shopper():
 
         def forward(self, town, age, seen, bought, steps, steps_mask, tags, amounts, day):
             hidden = self.towns(town) + self.ages(age[:, None]) / 50 + self.days(day) + self.bag(bought)
-            hidden = hidden + self.items(seen).mean(1) + self.bag(tags) + self.bag(amounts)  # The mean sees padding.
+            hidden = hidden + self.items(seen).sum(1) + self.bag(tags) + self.bag(amounts)
             each_step = self.steps(steps) * steps_mask[..., None]
-            hidden = hidden + each_step.sum(1)
+            hidden = hidden + each_step.mean(1)  # This mean sees the padding.
             return {"kind": hidden, "seconds": hidden[:, 0], "best": hidden.argmax(1), "a b": each_step[..., 0]}
 
     return Shopper()

@@ -36,7 +36,7 @@ class _WindowSum:
     def add(self, gradient: Gradient, last: bool) -> None:
         """Add a gradient. The model may reuse its arrays for the next batch, so all but the `last` are copied."""
         if gradient.rows is not None:
-            self._sparse.append(Gradient(gradient.rows, gradient.values.copy()))
+            self._sparse.append(gradient if last else Gradient(gradient.rows, gradient.values.copy()))
         elif self._dense is not None:
             with np.errstate(over="ignore"):
                 self._dense += gradient.values
@@ -50,7 +50,10 @@ class _WindowSum:
         if self._dense is not None:
             total = self._dense if weight == 1 else self._dense * weight
             table.push(total.reshape(-1, *self._row_shape))
-        if self._sparse:
+        if len(self._sparse) == 1 and table.spec.rows is None:  # A keyed table's gradient lists each row once.
+            ((rows, values),) = self._sparse
+            table.push(values if weight == 1 else values * weight, rows)
+        elif self._sparse:
             rows, total = sum_by_row(self._sparse, math.prod(self._row_shape))
             with np.errstate(over="ignore"):
                 total = (total * weight).astype(table.dtype, copy=False)
