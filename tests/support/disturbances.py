@@ -119,3 +119,17 @@ class Reads(RunningWorkers):
         for rank in range(len(read)):
             job.start_thread(partial(run, rank))
         return job
+
+
+def everywhere(exchanges, work, tries=12):
+    """Yield the undisturbed result, then those with a cut at seeded exchanges, the first and the last among them."""
+    yield work()
+    total = exchanges.count
+    chosen = np.random.default_rng(0).choice(total, min(total, tries), replace=False) + 1
+    for number, cut in enumerate([1, *chosen, total - 2, total - 1, total, total]):
+        exchanges.count = 0
+        exchanges.cuts = (cut, cut + total // 2)
+        exchanges.after = number % 2 == 1
+        yield work()
+        # An early stop may reach the worker a step sooner than it did at first, so the last cut never comes.
+        assert exchanges.count > cut or exchanges.after or exchanges.count < cut == total

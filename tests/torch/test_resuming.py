@@ -10,9 +10,8 @@ from torch.optim import lr_scheduler
 
 import sparkps as ps
 import sparkps.torch as pst
-from tests.spark.run.test_lost_workers import everywhere
-from tests.spark.run.test_resuming import Ended, saved  # noqa: F401
-from tests.support.disturbances import count_exchanges
+from tests.support.disturbances import count_exchanges, everywhere
+from tests.support.eager_checkpoints import Ended, checkpoint_eagerly
 from tests.torch.joined_batches import IDS, X, Y
 
 DATA = ({"ids": IDS, "x": X}, Y)
@@ -164,11 +163,12 @@ def test_lost_workers_change_no_bit_and_repeat_no_callback(setting, monkeypatch)
     assert sum(map(bool, recoveries)) > len(recoveries) / 2
 
 
-def test_a_new_application_takes_the_optimizer_from_the_checkpoint(saved, tmp_path):  # noqa: F811
+def test_a_new_application_takes_the_optimizer_from_the_checkpoint(monkeypatch, tmp_path):
+    end_at = checkpoint_eagerly(monkeypatch)
     module = Model()
     options = {**SETTINGS["plateau"], "callbacks": [lambda epoch: None], "checkpoint_dir": tmp_path}
     calm = train(module, 4, **options)
-    saved(9)
+    end_at(9)
     with pytest.raises(Ended):
         train(module, 4, **options)
     resumed = train(module, 4, **options)

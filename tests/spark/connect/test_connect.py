@@ -296,7 +296,10 @@ def test_a_module_trains_and_scores(rows):
     import sparkps.torch
 
     rows = rows.withColumn("y", F.array(2 * F.col("a") - F.col("b")))
-    options = {"features": ["a", "b"], "label": "y", "optimizer": ps.optim.SGD(0.2), "validation": rows.limit(50)}
+    options = {"features": ["a", "b"], "label": "y", "validation": rows.limit(50), "num_workers": 2}
+    options["optimizer"] = lambda model: torch.optim.SGD(model.parameters(), 0.2)
+    with pytest.raises(ps.ArgumentError, match="callbacks= needs a SparkContext"):
+        sparkps.torch.train(rows, torch.nn.Linear(2, 1), torch.nn.MSELoss(), callbacks=[print], **options)
     module = sparkps.torch.train(rows, torch.nn.Linear(2, 1), torch.nn.MSELoss(), **options).model
     first = sparkps.torch.transform(rows, module, features=["a", "b"]).first()
     assert first.output == pytest.approx(first.y, abs=0.01)

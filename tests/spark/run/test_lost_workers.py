@@ -16,27 +16,13 @@ from sparkps.ml import GBTClassifier, Word2Vec
 from sparkps.spark.run import runs
 from sparkps.store.shard import Shard
 from tests.support import ratings
-from tests.support.disturbances import MARGIN, RAW, TRAINERS, X, Y, by_step, count_exchanges, gradient
+from tests.support.disturbances import MARGIN, RAW, TRAINERS, X, Y, by_step, count_exchanges, everywhere, gradient
 from tests.support.sparkless import fit
 
 
 @pytest.fixture
 def exchanges(monkeypatch):
     return count_exchanges(monkeypatch)
-
-
-def everywhere(exchanges, work, tries=12):
-    """Yield the undisturbed result, then those with a cut at seeded exchanges, the first and the last among them."""
-    yield work()
-    total = exchanges.count
-    chosen = np.random.default_rng(0).choice(total, min(total, tries), replace=False) + 1
-    for number, cut in enumerate([1, *chosen, total - 2, total - 1, total, total]):
-        exchanges.count = 0
-        exchanges.cuts = (cut, cut + total // 2)
-        exchanges.after = number % 2 == 1
-        yield work()
-        # An early stop may reach the worker a step sooner than it did at first, so the last cut never comes.
-        assert exchanges.count > cut or exchanges.after or exchanges.count < cut == total
 
 
 @pytest.mark.parametrize("name", TRAINERS)

@@ -12,48 +12,13 @@ from sparkps.spark.data import fingerprints
 from sparkps.spark.run import sizing
 from sparkps.spark.run.checkpoint_manager import CheckpointManager
 from tests.support.disturbances import MARGIN, TRAINERS, Cut, X, by_step, count_exchanges, gradient
+from tests.support.eager_checkpoints import Ended, checkpoint_eagerly
 from tests.support.sparkless import fit
-
-
-class Ended(BaseException):
-    """What stands for the end of the driver."""
 
 
 @pytest.fixture
 def saved(monkeypatch):
-    """Checkpoint whenever the driver looks, and make the workers wait for that at every third step.
-
-    Return a function that sets the step at which the driver ends.
-    """
-    steps = []
-    tick = CheckpointManager.tick
-    clock = ps.Worker.clock
-    changed = threading.Condition()
-
-    def eager(manager, run, at):
-        manager._schedule.is_due = lambda: True
-        tick(manager, run, at)
-        with changed:
-            steps.append(min(at))
-            changed.notify_all()
-        if min(at) >= eager.end:
-            eager.end = np.inf
-            raise Ended
-
-    def patient(worker, *pulls):
-        if worker._client.step % 3 == 0 and 0 < worker._client.step < 10:
-            with changed:
-                changed.wait_for(lambda: max(steps, default=0) >= worker._client.step, 1)
-        return clock(worker, *pulls)
-
-    def end_at(step):
-        steps.clear()
-        eager.end = step
-
-    eager.end = np.inf
-    monkeypatch.setattr(CheckpointManager, "tick", eager)
-    monkeypatch.setattr(ps.Worker, "clock", patient)
-    return end_at
+    return checkpoint_eagerly(monkeypatch)
 
 
 @pytest.mark.parametrize("name", ["trees", "lbfgs", "factors"])
