@@ -15,9 +15,7 @@ from sparkps.torch.embedding import Embedding
 from sparkps.torch.integers import IntegerTracer
 from sparkps.torch.internals import Normalization
 from sparkps.torch.operations import with_tensors
-from sparkps.torch.padding import (
-    embedding_layers,
-)
+from sparkps.torch.padding import embedding_layers
 
 Tensors = dict[Any, Any]  # a module's inputs by name; a lone one is named None
 

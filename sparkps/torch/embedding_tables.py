@@ -7,6 +7,7 @@ from sparkps.client.client import Client
 from sparkps.client.store import Store
 from sparkps.client.table import KeyedTable
 from sparkps.errors import require
+from sparkps.learn.loop.resuming import last_rows_name
 from sparkps.store.codec import Codec
 from sparkps.store.optim import Optimizer
 from sparkps.torch.embedding import Embedding
@@ -78,8 +79,8 @@ def table_for(
 
 
 def _unused_name(store: Store, prefix: str) -> str:
-    taken = store.table_names()
+    taken = set(store.table_names())
     number = 0
-    while {f"{prefix}/{number}", f"{prefix}/{number}/last"} & set(taken):
+    while {f"{prefix}/{number}", last_rows_name(f"{prefix}/{number}")} & taken:
         number += 1
     return f"{prefix}/{number}"

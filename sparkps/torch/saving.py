@@ -26,6 +26,7 @@ from sparkps.errors import ArgumentError, ClosedError, SparkPSError, require
 from sparkps.io import row_files
 from sparkps.io.directory import Directory
 from sparkps.kernels.keys import ascending
+from sparkps.learn.loop.resuming import last_rows_name
 from sparkps.spark.cluster.queries import in_task
 from sparkps.spark.cluster.sessions import require_context
 from sparkps.spark.parameter_store import ParameterStore
@@ -151,7 +152,7 @@ def load_result(path: str | os.PathLike[str], model: nn.Module, store: Parameter
             assert new_table is not None
             last = own
             if entry := saved.manifest["last"].get(name):
-                last = new_table(f"{last.name}/last", entry, descriptions.rebuild_to_read(entry, layer.init))
+                last = new_table(last_rows_name(own.name), entry, descriptions.rebuild_to_read(entry, layer.init))
             result["state"]["tables"][name] = last.get_state() if store is None else {"table": last.name}
             if store is None:
                 layer.hold_rows_of(own)

@@ -11,6 +11,7 @@ from sparkps.client.store import Store
 from sparkps.client.table import KeyedTable
 from sparkps.errors import require
 from sparkps.learn.loop.plan import Plan
+from sparkps.learn.loop.resuming import last_rows_name
 from sparkps.learn.loop.trainable import Arrays, OptimizerFactory
 from sparkps.store.optim import Optimizer
 from sparkps.torch import optimizer_checks
@@ -79,7 +80,7 @@ class ModuleModel:
         """Drop the tables that `declare` made, and any copy of their last rows."""
         names = store.table_names()
         for path, table in self._tables.items():
-            made = [] if table is self._embeddings[path].table else [table.name, f"{table.name}/last"]
+            made = [] if table is self._embeddings[path].table else [table.name, last_rows_name(table.name)]
             for name in filter(names.__contains__, made):
                 store.drop(name)
         self._tables = {}
@@ -93,25 +94,24 @@ class ModuleModel:
         """Return a copy with these values and the tables' present rows, in eval mode."""
         module, _ = copy_with(self._module, [], rows=False)
         _set_values(module, parameters, buffers)
-        for path, layer in embeddings_of(module).items():
-            table = EpochTable(self._tables[path], is_over)
-            if self.keeps_tables:
-                layer.row_source = table
-            else:
-                layer.hold_rows_of(table)
+        self._give_rows(module, {path: EpochTable(table, is_over) for path, table in self._tables.items()})
         return module.eval()
 
     def finish(self, parameters: Arrays, buffers: Arrays, peaks: dict[str | None, float]) -> nn.Module:
         """Return the trained module."""
         _set_values(self._module, parameters, buffers)
         register_hooks(self._module, self._hooks)
-        for path, layer in embeddings_of(self._module).items():
-            if self.keeps_tables:
-                layer.row_source = self._tables[path]
-            else:
-                layer.hold_rows_of(self._tables[path])
+        self._give_rows(self._module, self._tables)
         vars(self._module)["_sparkps_peaks"] = peaks  # for `transform`
         return self._module.eval()
+
+    def _give_rows(self, module: nn.Module, tables: Mapping[str, KeyedTable]) -> None:
+        """Have a module's embeddings read their tables if the store stays open, and otherwise hold the rows."""
+        for path, layer in embeddings_of(module).items():
+            if self.keeps_tables:
+                layer.row_source = tables[path]
+            else:
+                layer.hold_rows_of(tables[path])
 
     def _take_values_of(self, earlier: Any) -> None:
         """Take from a result's model what its state lacks: the untrained tensors, and the embeddings' seeds."""

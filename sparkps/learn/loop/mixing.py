@@ -46,9 +46,8 @@ def _label_columns(labels: Array) -> Array:
     """Return columns whose means show how labels differ, also in being null."""
     nulls = np.isnan(labels) | (labels == NULL_INTEGER)
     labels = np.where(nulls, 0, labels)
-    waves = (
-        [np.cos(labels * [1, 2, 3])] if labels.shape[1] == 1 else []
-    )  # Classes 0 and 2 have the same mean as class 1.
+    # Classes 0 and 2 have the same mean as class 1.
+    waves = [np.cos(labels * [1, 2, 3])] if labels.shape[1] == 1 else []
     return np.hstack([labels, *waves, nulls.mean(axis=1, keepdims=True)])
 
 

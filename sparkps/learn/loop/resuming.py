@@ -67,11 +67,16 @@ def restore_tables(state: State, store: Store, tables: dict[str, Table]) -> None
             table.set_state(store.table(earlier["table"]) if "table" in earlier else earlier)
 
 
+def last_rows_name(table_name: str) -> str:
+    """Return the name of the table that has the last epoch's rows, beside one that has an earlier epoch's."""
+    return f"{table_name}/last"
+
+
 def kept_copy(store: Store, table: Table) -> str:
     """Copy a keyed table with its optimizer state within the store, and return the copy's name."""
     spec = table.spec
     options: dict[str, Any] = {"init": spec.init, "optimizer": spec.optimizer, "admit_after": spec.admit_after}
-    copy = store.keyed(f"{table.name}/last", table.shape[1], dtype=spec.dtype, **options)
+    copy = store.keyed(last_rows_name(table.name), table.shape[1], dtype=spec.dtype, **options)
     copy.set_state(table)
     return copy.name
 
